@@ -1,0 +1,35 @@
+"""What the custom ops of all back ends share."""
+
+import torch
+from torch import Tensor
+
+from .call import Call
+
+# The fields of `Call`, as arguments in a torch.library schema.
+CALL_SCHEMA = (
+    "Tensor query, Tensor key, Tensor value, Tensor? keep, Tensor? bias, Tensor? sinks, "
+    "SymInt? first_diagonal, SymInt? last_diagonal, float scale, float? softcap, float dropout_p, "
+    "float[] coefficients, int steps, str gradient"
+)
+
+
+def empty_output(call: Call, dtype: torch.dtype | None = None) -> Tensor:
+    """Laid out as (batch, queries, heads, size), which the output projection reads as it is."""
+    batch, heads, queries, _ = call.query.shape
+    size = call.value.shape[3]
+    strides = (queries * heads * size, size, heads * size, 1)
+    return call.query.new_empty_strided((batch, heads, queries, size), strides, dtype=dtype)
+
+
+def is_observed(call: Call) -> bool:
+    """Whether something must see this call as an op: a compiler, a tracer or a tensor subclass.
+
+    When nothing does, a back end may launch directly, and save the dispatcher's cost.
+    """
+    return (
+        torch.compiler.is_compiling()
+        or not type(call.query) is type(call.key) is type(call.value) is Tensor
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or torch.jit.is_tracing()
+    )

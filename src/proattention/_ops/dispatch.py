@@ -1,0 +1,78 @@
+"""Choose the back end for a call, and say why."""
+
+import importlib.util
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from .._errors import InputError
+from . import native, reference, tiled
+from .call import Call
+
+_HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+class Kernels(Protocol):
+    """What the module of a back end provides."""
+
+    def refusal(self, call: Call) -> str | None:
+        """Why it cannot serve this call, or None if it can."""
+
+    def attend(self, call: Call) -> Tensor:
+        """The output, (batch, heads, queries, value size), in any memory layout."""
+
+
+class Choice(NamedTuple):
+    backend: str
+    reason: str
+
+
+def choose(call: Call, backend: str) -> Choice:
+    """The back end that will serve this call. A named one that cannot raises."""
+    if backend != "auto":
+        refusal = _refusal(call, backend)
+        if refusal is not None:
+            raise InputError(f"the {backend} back end cannot serve this call: {refusal}")
+        return Choice(backend, "asked for by name")
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return Choice("reference", "an exported graph must hold standard operations only")
+    if _transformed():
+        return Choice(
+            "reference", "torch.func and forward-mode derivatives need standard operations"
+        )
+    fused = "triton" if call.query.is_cuda else "native"
+    refusal = _refusal(call, fused)
+    if refusal is None:
+        return Choice(fused, "the fused kernel for this device")
+    return Choice("tiled", f"{fused} cannot serve this call: {refusal}")
+
+
+def attend(call: Call, backend: str) -> tuple[Tensor, Choice]:
+    """Run a call; return its output and what served it."""
+    choice = choose(call, backend)
+    return _kernels(choice.backend).attend(call), choice
+
+
+def _transformed() -> bool:
+    if torch.compiler.is_compiling():
+        return False
+    return (
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def _refusal(call: Call, backend: str) -> str | None:
+    if backend == "triton" and not _HAS_TRITON:
+        return "Triton is not installed (pip install triton)"
+    return _kernels(backend).refusal(call)
+
+
+def _kernels(backend: str) -> Kernels:
+    if backend == "native":
+        return native
+    if backend == "triton":
+        from . import triton  # slow to import, and absent from CPU builds of torch
+
+        return triton
+    return tiled if backend == "tiled" else reference

@@ -1,0 +1,79 @@
+"""The robust mean on dense attention weights: the specification that every kernel must meet."""
+
+import torch
+from torch import Tensor
+
+from .._penalties import EPS
+
+# Distances below this share of |z| are rounding noise, and are held there. That also keeps the
+# gradient finite where a query attends to a single key and the distance is 0.
+_RELATIVE_FLOOR = 1e-7
+_ABSOLUTE_FLOOR = 1e-12
+
+
+def reweight(weights: Tensor, values: Tensor, table: Tensor, steps: int, detach: bool) -> Tensor:
+    """The weights whose product with `values` is the robust estimate. Row sums are kept."""
+    gain, shift, low, high, step_size = table
+    current, distances = normalise(weights), Distances(values)
+    for _ in range(steps):
+        residual = distances.to(current @ values) + EPS
+        trust = (gain / residual - shift).clamp(low, high)
+        target = normalise(weights * (trust.detach() if detach else trust))
+        current = (1 - step_size) * current + step_size * target
+    return current * weights.sum(-1, keepdim=True)
+
+
+def estimate(
+    weights: Tensor, values: Tensor, table: Tensor, steps: int, gradient: str
+) -> tuple[Tensor, Tensor]:
+    """The robust output and its weights, differentiable in the given mode."""
+    if steps == 0:
+        return weights @ values, weights
+    if gradient != "plain":
+        robust = reweight(weights, values, table, steps, detach=gradient == "detached")
+        return robust @ values, robust
+    robust = reweight(weights.detach(), values.detach(), table, steps, detach=True)
+    plain = weights @ values
+    return robust @ values.detach() + (plain - plain.detach()), robust
+
+
+def normalise(weights: Tensor) -> Tensor:
+    """Rows that sum to 1, or stay 0."""
+    return weights / nonzero(weights.sum(-1, keepdim=True))
+
+
+def nonzero(total: Tensor) -> Tensor:
+    """A divisor that leaves an empty row at 0."""
+    return total.masked_fill(total == 0, 1)
+
+
+def distance_floor(centres: Tensor) -> Tensor:
+    """For each centre, the least distance that can be told from 0."""
+    norm = torch.linalg.vector_norm(centres.detach(), dim=-1, keepdim=True)
+    return norm * _RELATIVE_FLOOR + _ABSOLUTE_FLOOR
+
+
+class Distances:
+    """|v - z| from fixed values to any centres.
+
+    |z|^2 + |v|^2 - 2 z.v cancels just where 1/r is steepest, so it is taken in float64.
+    """
+
+    def __init__(self, values: Tensor) -> None:
+        self.values = values
+        self.extended = None  # MPS has no float64, so there we subtract before squaring
+        if values.device.type != "mps":
+            v = values.double()
+            norm = (v * v).sum(-1, keepdim=True)
+            self.extended = torch.cat((v, norm, torch.ones_like(norm)), -1).mT
+
+    def to(self, centres: Tensor) -> Tensor:
+        """The distances as (..., centres, values)."""
+        floor = distance_floor(centres)
+        if self.extended is None:
+            direct = torch.cdist(centres, self.values, compute_mode="donot_use_mm_for_euclid_dist")
+            return direct.clamp(min=floor)
+        z = centres.double()
+        norm = (z * z).sum(-1, keepdim=True)
+        squared = torch.cat((-2 * z, torch.ones_like(norm), norm), -1) @ self.extended
+        return squared.to(centres.dtype).clamp(min=floor * floor).sqrt()

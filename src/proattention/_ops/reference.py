@@ -1,0 +1,38 @@
+"""The dense back end: N x N memory, ordinary PyTorch operations, differentiable to any order."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+from .call import Call, coefficient_table, working_dtype
+from .estimator import estimate
+from .scores import capped_scores, softmax_weights
+
+
+def refusal(call: Call) -> str | None:
+    return None
+
+
+def attend(call: Call) -> Tensor:
+    return attend_with_weights(call)[0]
+
+
+def attend_with_weights(call: Call) -> tuple[Tensor, Tensor]:
+    """The output, and the reweighted attention that gives it."""
+    given, dtype = call.query.dtype, working_dtype(call.query.dtype)
+    group = call.query.shape[1] // call.key.shape[1]
+    key, value = (x.to(dtype).repeat_interleave(group, 1) for x in (call.key, call.value))
+    with no_autocast(value):
+        scores = capped_scores(call._replace(query=call.query.to(dtype), key=key))
+        weights = torch.nn.functional.dropout(softmax_weights(scores, call), call.dropout_p)
+        table = coefficient_table(call.coefficients, value)
+        output, weights = estimate(weights, value, table, call.steps, call.gradient)
+    return output.to(given), weights.to(given)
+
+
+def no_autocast(like: Tensor) -> AbstractContextManager[object]:
+    """Keep autocast from narrowing the arithmetic again."""
+    device = like.device.type
+    active = device != "meta" and torch.is_autocast_enabled(device)
+    return torch.autocast(device, enabled=False) if active else nullcontext()

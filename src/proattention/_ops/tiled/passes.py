@@ -1,0 +1,93 @@
+"""The forward and backward passes over tiles. The backward pass recomputes each tile."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ..call import Call, coefficient_table, working_dtype
+from ..custom_op import empty_output
+from ..reference import no_autocast
+from ..scores import capped_scores, softmax_weights
+from .irls import Iteration
+from .tiles import Tile, tile_call, tiles
+
+
+class _TileAttention:
+    """Attention within one tile, in the working dtype."""
+
+    def __init__(self, call: Call, table: Tensor, generator: torch.Generator | None) -> None:
+        group = call.query.shape[1] // call.key.shape[1]
+        key, value = (_for_each_head(x.to(table.dtype), group) for x in (call.key, call.value))
+        self.call = call._replace(query=call.query.to(table.dtype), key=key, value=value)
+        self.key_heads = call.key.shape[1]
+        self.scores = capped_scores(self.call)
+        self.softmax = softmax_weights(self.scores, self.call)
+        self.dropout = None if generator is None else self._draw_dropout(generator)
+        weights = self.softmax if self.dropout is None else self.softmax * self.dropout
+        self.iteration = Iteration(weights, value, table)
+
+    def _draw_dropout(self, generator: torch.Generator) -> Tensor:
+        survival = 1 - self.call.dropout_p
+        kept = torch.empty_like(self.softmax).bernoulli_(survival, generator=generator)
+        return kept.div_(survival or 1)
+
+    def gradients(self, grad: Tensor, wanted: list[str]) -> dict[str, Tensor]:
+        call = self.call
+        grad_weights, grad_value = self.iteration.backward(grad, call.steps, call.gradient)
+        if self.dropout is not None:
+            grad_weights *= self.dropout
+        centre = (grad_weights * self.softmax).sum(-1, keepdim=True)
+        grad_scores = grad_weights.sub_(centre).mul_(self.softmax)
+        grads = {"value": self._for_key_heads(grad_value)}
+        if "sinks" in wanted:
+            grads["sinks"] = (centre * (self.softmax.sum(-1, keepdim=True) - 1)).sum((0, 2, 3))
+        if "bias" in wanted and call.bias is not None:
+            grads["bias"] = grad_scores.sum_to_size(call.bias.shape)
+        if call.softcap is not None:
+            grad_scores = grad_scores * (1 - (self.scores / call.softcap).square())
+        if "query" in wanted:
+            grads["query"] = (grad_scores @ call.key).mul_(call.scale)
+        if "key" in wanted:
+            grads["key"] = self._for_key_heads(grad_scores.mT @ (call.query * call.scale))
+        return grads
+
+    def _for_key_heads(self, grad: Tensor) -> Tensor:
+        if grad.shape[1] == self.key_heads:
+            return grad
+        return grad.unflatten(1, (self.key_heads, -1)).sum(2)
+
+
+def _for_each_head(x: Tensor, group: int) -> Tensor:
+    """Contiguous, since every product would otherwise copy a strided batch again."""
+    return x.contiguous() if group == 1 else x.repeat_interleave(group, 1)
+
+
+def _walk(call: Call, seed: Tensor | None) -> Iterator[tuple[Tile, _TileAttention]]:
+    like = call.query.new_empty(0, dtype=working_dtype(call.query.dtype))
+    table = coefficient_table(call.coefficients, like).expand(-1, call.query.shape[1], -1, -1)
+    generator = None if seed is None else torch.Generator(like.device).manual_seed(int(seed))
+    for tile in tiles(call):
+        yield tile, _TileAttention(tile_call(call, tile), table[:, tile.heads], generator)
+
+
+def forward(call: Call, seed: Tensor | None) -> Tensor:
+    output = empty_output(call).zero_()
+    with no_autocast(output):
+        for tile, attention in _walk(call, seed):
+            output[tile.rows] = attention.iteration.forward(call.steps)
+    return output
+
+
+def backward(call: Call, seed: Tensor | None, grad: Tensor, wanted: list[str]) -> list[Tensor]:
+    """The gradients of the call's fields named in `wanted`."""
+    dtype = working_dtype(call.query.dtype)
+    totals = {name: grad.new_zeros(getattr(call, name).shape, dtype=dtype) for name in wanted}
+    views = call._replace(**totals)  # type: ignore[arg-type]
+    with no_autocast(grad):
+        for tile, attention in _walk(call, seed):
+            grads = attention.gradients(grad[tile.rows].to(dtype), wanted)
+            targets = tile_call(views, tile)
+            for name in wanted:
+                getattr(targets, name).add_(grads[name])
+    return [totals[name].to(getattr(call, name).dtype) for name in wanted]

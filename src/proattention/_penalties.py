@@ -1,0 +1,145 @@
+"""The paper's four penalties. Each is the weight function `clamp(gain / r - shift, low, high)`."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple
+
+from ._errors import InputError
+
+EPS = 0.01  # added to every distance, and the least weight that MCP and Huber-MCP give
+
+PerHead = float | Sequence[float]
+
+
+class Clamp(NamedTuple):
+    """One head's weight function."""
+
+    gain: float
+    shift: float
+    low: float
+    high: float
+
+
+def per_head(name: str, given: Any) -> float | tuple[float, ...]:
+    """One finite number, or one for each head, in a form that hashes and saves as JSON."""
+    if hasattr(given, "tolist"):
+        given = given.tolist()
+    several = isinstance(given, (list, tuple, range)) and len(given) > 0
+    for number in given if several else (given,):
+        if isinstance(number, bool) or not isinstance(number, Real) or not abs(number) < math.inf:
+            raise InputError(f"{name} must be a finite number, or one per head; got {given!r}")
+    return tuple(float(number) for number in given) if several else float(given)
+
+
+def by_head(**settings: Any) -> list[tuple[Any, ...]]:
+    """Line settings up as a row per head, or a single row if every head shares them."""
+    columns = [x if isinstance(x, (list, tuple)) else (x,) for x in settings.values()]
+    heads = max(len(column) for column in columns)
+    if any(len(column) not in (1, heads) for column in columns):
+        counts = ", ".join(
+            f"{len(c)} for {name}" for name, c in zip(settings, columns, strict=True)
+        )
+        raise InputError(f"per-head settings disagree on the number of heads: {counts}")
+    return [tuple(column[head % len(column)] for column in columns) for head in range(heads)]
+
+
+def _threshold(name: str, given: PerHead) -> float | tuple[float, ...]:
+    checked = per_head(name, given)
+    if min(checked if isinstance(checked, tuple) else (checked,)) <= 0:
+        raise InputError(f"{name} must be above 0; got {given!r}")
+    return checked
+
+
+class Penalty(ABC):
+    """How much a value counts, given its distance `r` from the current estimate."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def clamps(self) -> list[Clamp]:
+        """The weight function of each head, or a single one for all heads."""
+
+
+@dataclass(frozen=True)
+class L1(Penalty):
+    """`w = 1 / r`: steps towards the geometric median. Every value pulls equally hard."""
+
+    name: ClassVar[str] = "l1"
+
+    def clamps(self) -> list[Clamp]:
+        return [Clamp(1.0, 0.0, 0.0, 1 / EPS)]  # r >= EPS, so this bound never binds
+
+
+@dataclass(frozen=True)
+class Huber(Penalty):
+    """`w = min(1, delta / r)`: a plain mean within `delta`, and l1 beyond. The gentlest choice."""
+
+    name: ClassVar[str] = "huber"
+    delta: PerHead = 4.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "delta", _threshold("delta", self.delta))
+
+    def clamps(self) -> list[Clamp]:
+        return [Clamp(delta, 0.0, 0.0, 1.0) for (delta,) in by_head(delta=self.delta)]
+
+
+@dataclass(frozen=True)
+class MCP(Penalty):
+    """`w = max(1 / r - 1 / gamma, 0.01)`: l1 nearby, and almost no weight beyond `gamma`.
+
+    The paper's choice for classifiers. It is a poor one for decoders, and a value so far away
+    that every residual reaches the floor gets its full weight back.
+    """
+
+    name: ClassVar[str] = "mcp"
+    gamma: PerHead = 4.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "gamma", _threshold("gamma", self.gamma))
+
+    def clamps(self) -> list[Clamp]:
+        return [Clamp(1.0, 1 / gamma, EPS, 1 / EPS) for (gamma,) in by_head(gamma=self.gamma)]
+
+
+@dataclass(frozen=True)
+class HuberMCP(Penalty):
+    """`w = clamp(delta / (gamma - delta) * (gamma / r - 1), 0.01, 1)`, with `delta < gamma`.
+
+    A plain mean within `delta`, and almost no weight beyond `gamma`.
+    """
+
+    name: ClassVar[str] = "huber-mcp"
+    delta: PerHead = 1.0
+    gamma: PerHead = 4.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "delta", _threshold("delta", self.delta))
+        object.__setattr__(self, "gamma", _threshold("gamma", self.gamma))
+        for delta, gamma in by_head(delta=self.delta, gamma=self.gamma):
+            if delta >= gamma:
+                raise InputError(f"huber-mcp needs delta < gamma; got {delta:g} and {gamma:g}")
+
+    def clamps(self) -> list[Clamp]:
+        return [
+            Clamp(delta * gamma / (gamma - delta), delta / (gamma - delta), EPS, 1.0)
+            for delta, gamma in by_head(delta=self.delta, gamma=self.gamma)
+        ]
+
+
+PENALTIES: dict[str, Any] = {kind.name: kind for kind in (L1, Huber, MCP, HuberMCP)}
+
+
+def named_penalty(name: str, **parameters: PerHead) -> Penalty:
+    """Build a penalty from the name and parameters in a command line or a saved file."""
+    kind = PENALTIES.get(name.lower().replace("_", "-")) if isinstance(name, str) else None
+    if kind is None:
+        raise InputError(f"unknown penalty {name!r}; choose from {', '.join(PENALTIES)}")
+    for parameter in parameters:
+        if parameter not in kind.__match_args__:
+            takes = " and ".join(kind.__match_args__) or "no parameters"
+            raise InputError(f"the {kind.name} penalty has no {parameter}; it takes {takes}")
+    return kind(**parameters)

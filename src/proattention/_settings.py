@@ -1,0 +1,111 @@
+"""The checked settings of one attention layer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from numbers import Integral
+from typing import Literal
+
+import torch
+
+from ._errors import InputError
+from ._penalties import MCP, Penalty, PerHead, by_head, named_penalty, per_head
+
+Gradient = Literal["exact", "detached", "plain"]
+Backend = Literal["auto", "reference", "tiled", "native", "triton"]
+PenaltyLike = Penalty | str | Sequence[Penalty | str]
+
+GRADIENTS = ("exact", "detached", "plain")
+BACKENDS = ("auto", "reference", "tiled", "native", "triton")
+DEFAULT_PENALTY = MCP()
+MAX_STEPS = 1000
+COEFFICIENTS_PER_HEAD = 5
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What `attention` does beyond plain attention. Bad values raise on construction."""
+
+    penalty: PenaltyLike = DEFAULT_PENALTY
+    steps: int = 3
+    step_size: PerHead = 1.0
+    gradient: Gradient = "exact"
+    backend: Backend = "auto"
+    # What the kernels read: gain, shift, low, high and step size, once or once for each head.
+    coefficients: tuple[float, ...] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        steps = self.steps
+        if (
+            isinstance(steps, bool)
+            or not isinstance(steps, Integral)
+            or not 0 <= steps <= MAX_STEPS
+        ):
+            raise InputError(f"steps must be a whole number from 0 to {MAX_STEPS}; got {steps!r}")
+        _check_choice("gradient", self.gradient, GRADIENTS)
+        _check_choice("backend", self.backend, BACKENDS)
+        penalty, step_size = _penalties(self.penalty), _step_sizes(self.step_size)
+        clamps = (
+            [p.clamps()[0] for p in penalty] if isinstance(penalty, tuple) else penalty.clamps()
+        )
+        rows = by_head(penalty=clamps, step_size=step_size)
+        object.__setattr__(self, "penalty", penalty)
+        object.__setattr__(self, "steps", int(steps))
+        object.__setattr__(self, "step_size", step_size)
+        object.__setattr__(self, "coefficients", tuple(x for c, size in rows for x in (*c, size)))
+
+    def check_heads(self, heads: int) -> None:
+        """Raise unless these settings fit a layer with this many query heads."""
+        given = len(self.coefficients) // COEFFICIENTS_PER_HEAD
+        if given != 1 and given != heads:
+            raise InputError(f"the settings are for {given} heads, but the attention has {heads}")
+
+
+_cached_settings = lru_cache(maxsize=128)(Settings)
+
+
+def settings_for(
+    penalty: PenaltyLike, steps: int, step_size: PerHead, gradient: Gradient, backend: Backend
+) -> Settings:
+    """`Settings`, remembered: checking them anew costs a good part of a decoding step."""
+    simple = isinstance(penalty, (Penalty, str)) and isinstance(step_size, float)
+    simple = simple and type(steps) is int and type(gradient) is type(backend) is str
+    if simple and not torch.compiler.is_compiling():
+        return _cached_settings(penalty, steps, step_size, gradient, backend)
+    return Settings(penalty, steps, step_size, gradient, backend)
+
+
+def _check_choice(name: str, given: str, choices: tuple[str, ...]) -> None:
+    if given not in choices:
+        raise InputError(f"unknown {name} {given!r}; choose from {', '.join(choices)}")
+
+
+def _penalty(given: object) -> Penalty:
+    if isinstance(given, Penalty):
+        return given
+    if isinstance(given, str):
+        return named_penalty(given)
+    raise InputError(
+        f"penalty must be a name such as 'mcp', an object such as MCP(gamma=4), or a list with "
+        f"one per head; got {given!r}"
+    )
+
+
+def _penalties(given: PenaltyLike) -> Penalty | tuple[Penalty, ...]:
+    if not isinstance(given, (list, tuple)) or not given:
+        return _penalty(given)
+    penalties = tuple(_penalty(each) for each in given)
+    if any(len(each.clamps()) > 1 for each in penalties):
+        raise InputError("in a list of one penalty per head, each parameter must be one number")
+    return penalties
+
+
+def _step_sizes(given: PerHead) -> float | tuple[float, ...]:
+    checked = per_head("step_size", given)
+    sizes = checked if isinstance(checked, tuple) else (checked,)
+    # 0 leaves one head plain. In every head it would look like a defence and be none.
+    if min(sizes) < 0 or not 0 < max(sizes) <= 1:
+        raise InputError(
+            f"step_size must be above 0 and at most 1 (single heads may have 0); got {given!r}"
+        )
+    return checked

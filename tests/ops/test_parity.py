@@ -1,0 +1,40 @@
+"""Every CPU back end against the float64 oracle, on random calls."""
+
+import pytest
+import torch
+
+from proattention._ops.tiled import tiles
+from tests.ops.parity import TOLERANCE, check_gradients, check_output, random_case
+
+DTYPES = pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+GRADIENTS = pytest.mark.parametrize("gradient", ["exact", "detached", "plain"])
+
+
+@pytest.fixture
+def tiny_tiles(monkeypatch):
+    monkeypatch.setattr(tiles, "CPU_TILE_SCORES", 600)
+    monkeypatch.setattr(tiles, "MIN_ROWS", 12)
+
+
+@DTYPES
+@pytest.mark.parametrize("backend", ["reference", "tiled"])
+def test_output(backend, dtype):
+    for seed in range(60):
+        check_output(backend, random_case(seed, dtype))
+
+
+@DTYPES
+@GRADIENTS
+@pytest.mark.parametrize("backend", ["reference", "tiled"])
+def test_gradients(backend, gradient, dtype):
+    for seed in range(100, 125):
+        check_gradients(backend, random_case(seed, dtype), gradient)
+
+
+@pytest.mark.usefixtures("tiny_tiles")
+@GRADIENTS
+def test_tile_boundaries_change_nothing(gradient):
+    for seed in range(200, 230):
+        case = random_case(seed, torch.float64)
+        check_output("tiled", case)
+        check_gradients("tiled", case, gradient)

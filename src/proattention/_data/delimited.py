@@ -1,0 +1,118 @@
+"""Text with one row a line: CSV, TSV and their kin, and lines that start with their label."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+from proattention._data.grid import from_grid
+from proattention._data.table import Row, Table, check_shape, clean
+
+_SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
+_SAMPLE_LINES = 300
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?')
+_LABEL_FIRST = re.compile(r"\s*(?:__label__(\S+)|([-+]?\w[\w/-]*))(?: +(.*)|$)", re.DOTALL)
+
+
+def read_delimited(text: str) -> Table:
+    check_shape(text.count("\n") - 1)
+    # Not splitlines(): it also breaks at characters that occur inside sentences.
+    lines = text.split("\n")
+    if hint := _EXCEL_HINT.fullmatch(lines[0]):
+        return _read_separated(["", *lines[1:]], hint[1])
+    sample = [line for line in lines[:_SAMPLE_LINES] if line.strip()]
+    fits = {separator: _fit(sample, separator) for separator in _SEPARATORS}
+    separator = max(fits, key=fits.__getitem__)
+    if _starts_with_labels(sample, fits[separator] if separator == "\t" else 0, fits[separator]):
+        return _read_label_first(lines)
+    return _read_separated(lines, separator)
+
+
+def _fit(sample: list[str], separator: str) -> float:
+    """Score a separator from 0 to 1: it should split every row, and into as many cells."""
+    widths = Counter(len(row.cells) for row, _ in _records(sample, separator))
+    split = [count for width, count in widths.items() if width > 1]
+    return (sum(split) + max(split)) / (2 * widths.total()) if split else 0.0
+
+
+def _starts_with_labels(sample: list[str], tab_fit: float, best_fit: float) -> bool:
+    matches = [match for line in sample if (match := _LABEL_FIRST.fullmatch(line))]
+    if not sample or len(matches) < 0.9 * len(sample) or tab_fit > 0.9:
+        return False
+    marked = sum(bool(match[1] or match[2].lstrip("+-").isdecimal()) for match in matches)
+    if marked >= 0.9 * len(matches):
+        return not _ends_with_labels(sample)
+    first_words = {match[1] or match[2] for match in matches}
+    return best_fit < 0.9 and 4 * len(first_words) <= len(matches) and not _ends_with_labels(sample)
+
+
+def _ends_with_labels(sample: list[str]) -> bool:
+    return (
+        sum(bool(re.search(r"[,;|] ?[\w-]+$", line[-40:])) for line in sample) > len(sample) * 0.8
+    )
+
+
+def _read_label_first(lines: list[str]) -> Table:
+    rows = []
+    for number, line in enumerate(lines, 1):
+        if match := _LABEL_FIRST.fullmatch(line):
+            rows.append(Row(number, [clean(match[1] or match[2]), clean(match[3])]))
+        elif line.strip():
+            rows.append(Row(number, ["", clean(line)]))
+    return Table(["label", "text"], rows, ["label-first text"])
+
+
+def _read_separated(lines: list[str], separator: str) -> Table:
+    records = list(_records(lines, separator))
+    broken = [row.number for row, well_quoted in records if not well_quoted]
+    note = f"{_SEPARATORS.get(separator, repr(separator))}-separated"
+    rows = (row for row, _ in records)
+    if broken and separator == "\t":
+        # Such files are written without quoting, so their quotes all belong to the text.
+        rows = (Row(number, line.split("\t")) for number, line in enumerate(lines, 1))
+        note, broken = note + " without quoting", []
+    grid = (Row(number, [clean(cell) for cell in cells]) for number, cells in rows)
+    table = from_grid(grid, note, partial(_split_at_label, lines, separator))
+    if broken:
+        table.warnings.append(
+            f"Quotes do not balance in {len(broken):,} of the rows, first in row {broken[0]}. "
+            "They were read as part of the text."
+        )
+    return table
+
+
+def _records(lines: list[str], separator: str) -> Iterator[tuple[Row, bool]]:
+    """Parse with quoting. A line whose quotes make no sense is split as it stands, and marked."""
+    start = 0
+    while start < len(lines):
+        offset = start
+        rest = (lines[index] + "\n" for index in range(offset, len(lines)))
+        reader = csv.reader(rest, delimiter=separator, strict=True, skipinitialspace=True)
+        try:
+            for cells in reader:
+                end = offset + reader.line_num
+                if separator == "\t" and _are_whole_rows(lines[start:end], len(cells)):
+                    raise csv.Error
+                yield Row(start + 1, cells), True
+                start = end
+        except csv.Error:
+            yield Row(start + 1, lines[start].split(separator)), False
+            start += 1
+
+
+def _are_whole_rows(lines: list[str], width: int) -> bool:
+    """Tell whether two stray quotes have swallowed rows, rather than enclosed a line break."""
+    return len(lines) > 1 and all(line.count("\t") == width - 1 for line in lines if line)
+
+
+def _split_at_label(lines: list[str], separator: str, row: Row, table: Table) -> Row:
+    """In a table of only text and label, separators left unquoted belong to the text."""
+    line = lines[row.number - 1]
+    if len(table.columns) != 2 or line.count(separator) != len(row.cells) - 1:
+        return row
+    first, last = ({known.cells[side] for known in table.rows[:_SAMPLE_LINES]} for side in (0, 1))
+    if (row.cells[0] in first) == (row.cells[-1] in last):
+        return row
+    cells = line.split(separator, 1) if row.cells[0] in first else line.rsplit(separator, 1)
+    return Row(row.number, [clean(cell) for cell in cells])

@@ -1,0 +1,153 @@
+"""Read one file, whose content tells its format."""
+
+import gzip
+import io
+import json
+import re
+import warnings
+import zipfile
+import zlib
+from itertools import islice
+from pathlib import Path
+
+import charset_normalizer
+
+from proattention._data.delimited import read_delimited
+from proattention._data.grid import from_grid
+from proattention._data.json_text import read_json
+from proattention._data.parts import choose_subset, refuse_unused
+from proattention._data.table import (
+    MAX_BYTES,
+    Row,
+    Table,
+    check_bytes,
+    check_shape,
+    clean,
+    from_records,
+)
+from proattention._errors import InputError, import_extra
+
+SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".gz"}
+_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{"\]])')
+_CODE_FENCE = re.compile(r"\A\s*```\w*(?=\n)(.*\n)```\s*\Z", re.DOTALL)
+
+
+def read_file(path: Path, split: str | None, subset: str | None, encoding: str | None) -> Table:
+    data = _read_bytes(path)
+    if data.startswith(b"PK\x03\x04"):
+        refuse_unused(split, None)
+        return _read_workbook(data, subset)
+    if data.startswith(b"PAR1"):
+        refuse_unused(split, subset)
+        return _read_parquet(data)
+    text, detected = decode(data, encoding)
+    text = _CODE_FENCE.sub(r"\1", text)
+    if _JSON_START.match(text) or {".json", ".jsonl"} & set(map(str.lower, path.suffixes[-1:])):
+        table = read_json(text, split, subset)
+    else:
+        refuse_unused(split, subset)
+        table = read_delimited(text)
+    if detected:
+        table.notes.append(detected)
+        if not detected.startswith("utf"):
+            table.warnings.append(
+                f"The file is not UTF-8 and was read as {detected}. If letters look wrong, name "
+                "its encoding with --encoding."
+            )
+    return table
+
+
+def decode(data: bytes, encoding: str | None = None) -> tuple[str, str | None]:
+    """Give the text with plain line ends, and the encoding if it had to be detected."""
+    detected = None if encoding or _is_utf8(data) else _detect(data)
+    try:
+        text = data.decode(encoding or detected or "utf-8")
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"The file cannot be read with --encoding {encoding}: {error}.") from error
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), detected
+
+
+def _is_utf8(data: bytes) -> bool:
+    # Asked first because detectors take attacked text, full of look-alike letters, for mojibake.
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return 4 * data.count(0, 0, 1024) <= min(len(data), 1024)  # UTF-16 is half zeros
+
+
+def _detect(data: bytes) -> str:
+    matches = charset_normalizer.from_bytes(data)
+    best = matches.best()
+    if best is None:
+        raise InputError(
+            "The file is not text, Parquet or xlsx. Save it as CSV in UTF-8, or name its "
+            "encoding with --encoding."
+        )
+    # A few accents fit many code pages about as well. Western Windows is the likeliest source.
+    tied = (match for match in matches if match.chaos <= best.chaos + 0.01)
+    western = not best.bom and any("cp1252" in match.could_be_from_charset for match in tied)
+    return "cp1252" if western else best.encoding
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        check_bytes(path.stat().st_size)
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if data.startswith(b"\x1f\x8b"):
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"The file cannot be read: {reason}.") from error
+    check_bytes(len(data))
+    return data
+
+
+def _read_parquet(data: bytes) -> Table:
+    arrow = import_extra("pyarrow", "parquet", "Reading Parquet")
+    parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet")
+    try:
+        file = parquet.ParquetFile(arrow.BufferReader(data))
+        check_shape(file.metadata.num_rows, file.metadata.num_columns)
+        groups = range(file.metadata.num_row_groups)
+        check_bytes(sum(file.metadata.row_group(index).total_byte_size for index in groups))
+        records = (record for batch in file.iter_batches(4096) for record in batch.to_pylist())
+        table = from_records(enumerate(records, 1), "Parquet")
+    except (arrow.ArrowException, OSError) as error:
+        raise InputError(f"The Parquet file is damaged: {error}") from error
+    # Files from the Hub carry the names of their classes.
+    metadata = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    for column, feature in metadata.get("info", {}).get("features", {}).items():
+        if "names" in feature:
+            table.class_names[column] = feature["names"]
+    return table
+
+
+def _read_workbook(data: bytes, subset: str | None) -> Table:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if "xl/workbook.xml" not in archive.namelist():
+                raise InputError("The file is an archive, not xlsx. Unpack it, or save it as CSV.")
+            check_bytes(sum(member.file_size for member in archive.infolist()))
+        with warnings.catch_warnings(action="ignore"):  # about styles, which are not used
+            return _read_sheet(data, subset)
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, TypeError, ValueError) as error:
+        raise InputError(f"The xlsx file is damaged: {error}.") from error
+
+
+def _read_sheet(data: bytes, subset: str | None) -> Table:
+    openpyxl = import_extra("openpyxl", "xlsx", "Reading xlsx")
+    book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+    tables = []
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # some programs record a wrong size
+        top = islice(sheet.values, 100)
+        is_table = sum(sum(cell is not None for cell in row) > 1 for row in top) > 1
+        if subset is not None or (is_table and sheet.sheet_state == "visible"):
+            tables.append(sheet.title)
+    name = choose_subset(tables or book.sheetnames[:1], subset, "sheet")
+    grid = (Row(n, list(map(clean, cells))) for n, cells in enumerate(book[name].values, 1))
+    return from_grid(grid, f"xlsx, sheet {name!r}")

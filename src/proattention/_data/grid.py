@@ -1,0 +1,116 @@
+"""Find the table in a grid of cells: the title rows above it, its header and its width."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from proattention._data.names import KNOWN_COLUMNS, fold
+from proattention._data.table import Row, Skipped, Table, as_number, check_shape
+
+_TOP_ROWS = 20
+_SAMPLE_ROWS = 500
+
+
+def from_grid(
+    grid: Iterable[Row], note: str, mend: Callable[[Row, Table], Row] | None = None
+) -> Table:
+    """Build a table from clean cells. `mend` may repair a row that is wider than the table."""
+    rows = []
+    for row in grid:
+        while row.cells and not row.cells[-1]:
+            row.cells.pop()
+        if row.cells:
+            rows.append(row)
+            check_shape(len(rows), len(row.cells))
+    if not rows:
+        return Table([], [], [note])
+
+    sample = [row.cells for row in rows[:_SAMPLE_ROWS]]
+    width = _usual_width(sample)
+    at = _named_header(sample)
+    at = _unknown_header(sample, width) if at is None else at
+    if at is None:
+        header: list[str] = []
+        start = next(i for i, cells in enumerate(sample) if len(cells) >= min(width, 2))
+        table = Table([str(i + 1) for i in range(width)], [], [note, "no header"])
+    else:
+        header, start = sample[at], at + 1
+        names = [name or str(i + 1) for i, name in enumerate(header)]
+        table = Table(names, [], [note, f"header in row {rows[at].number}"])
+    table.skipped = [Skipped(row.number, "above the table") for row in rows[: start - bool(header)]]
+    # Files joined end to end repeat their header.
+    _fill(table, [row for row in rows[start:] if row.cells != header], mend)
+    return table
+
+
+def _fill(table: Table, rows: list[Row], mend: Callable[[Row, Table], Row] | None) -> None:
+    width = len(table.columns)
+    for row in rows:
+        if len(row.cells) <= width:
+            row.cells.extend([""] * (width - len(row.cells)))
+            table.rows.append(row)
+    for row in rows:
+        if len(row.cells) > width:
+            mended = mend(row, table) if mend else row
+            if len(mended.cells) == width:
+                table.rows.append(mended)
+            else:
+                table.skipped.append(Skipped(row.number, f"more than {width} cells"))
+    table.rows.sort(key=lambda row: row.number)
+
+
+def _usual_width(sample: list[list[str]]) -> int:
+    widths = Counter(map(len, sample))
+    return max(widths, key=lambda width: (widths[width], width))
+
+
+def _could_be_header(sample: list[list[str]], at: int) -> bool:
+    """Names are short, and differ from the values below them."""
+    cells = sample[at]
+    below = [row for row in sample[at + 1 :] if row != cells]
+    return all(
+        len(cell) <= 80 and (not cell or cell not in _column(below, index))
+        for index, cell in enumerate(cells[:50])
+    )
+
+
+def _named_header(sample: list[list[str]]) -> int | None:
+    """Find the top row with the most well-known column names."""
+    fewest_cells = min(_usual_width(sample), 2)
+    scores = {
+        at: sum(fold(cell) in KNOWN_COLUMNS for cell in cells)
+        for at, cells in enumerate(sample[:_TOP_ROWS])
+        if len(cells) >= fewest_cells
+        and all(as_number(cell) is None for cell in cells)
+        and _could_be_header(sample, at)
+    }
+    return max((at for at in scores if scores[at]), key=scores.__getitem__, default=None)
+
+
+def _unknown_header(sample: list[list[str]], width: int) -> int | None:
+    """Find the last top row that has words where the rest has numbers or a few classes."""
+    body = [cells for cells in sample[min(_TOP_ROWS, len(sample) // 2) :] if len(cells) == width]
+    tests = [(i, test) for i in range(min(width, 50)) if (test := _value_test(_column(body, i)))]
+    header = None
+    for at, cells in enumerate(sample[:_TOP_ROWS]):
+        if not tests or any(index < len(cells) and fits(cells[index]) for index, fits in tests):
+            break
+        if len(cells) == width and _could_be_header(sample, at) and not _is_prose(cells):
+            header = at
+    return header
+
+
+def _value_test(values: Sequence[str]) -> Callable[[str], bool] | None:
+    """Give a test for belonging in this column, if its values are regular enough to have one."""
+    filled = [value for value in values if value]
+    if filled and sum(as_number(value) is not None for value in filled) > 0.9 * len(filled):
+        return lambda cell: as_number(cell) is not None
+    classes = set(filled)
+    return classes.__contains__ if 0 < 3 * len(classes) <= len(filled) else None
+
+
+def _is_prose(cells: list[str]) -> bool:
+    return any(len(cell.split()) > 4 or cell.endswith((".", "!")) for cell in cells)
+
+
+def _column(rows: list[list[str]], index: int) -> list[str]:
+    return [cells[index] for cells in rows if index < len(cells)]

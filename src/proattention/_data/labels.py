@@ -1,0 +1,291 @@
+"""Match the data's labels to the model's classes, and refuse to guess."""
+
+import math
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from proattention._data.examples import Dataset, spell_label, sum_up
+from proattention._data.names import fold, listing, quote
+from proattention._data.table import Skipped, as_number
+from proattention._errors import InputError
+
+_SPELLINGS = {
+    "pos": "positive",
+    "neg": "negative",
+    "neu": "neutral",
+    "entails": "entailment",
+    "entailed": "entailment",
+    "nonentailment": "notentailment",
+    "contradictory": "contradiction",
+}
+_GLUE_ORDER = {
+    2: ("entailment", "not_entailment"),
+    3: ("entailment", "neutral", "contradiction"),
+}
+
+# For each label, the model outputs that count as right. None at all means: skip those rows.
+Outputs = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class LabelMatch:
+    """The classes to score, and each example's class.
+
+    Class `i` is called `names[i]`, and its probability is the sum over the model's outputs
+    `groups[i]`. `targets` has one class for each example of `dataset`, which lacks the rows that
+    the map skips and carries the warnings about labels.
+    """
+
+    dataset: Dataset
+    targets: tuple[int, ...]
+    names: tuple[str, ...]
+    groups: tuple[tuple[int, ...], ...]
+    mapping: dict[str, int]
+    description: str
+
+
+def match_labels(
+    dataset: Dataset, id2label: Mapping[int, str], label_map: str | Mapping[Any, Any] | None = None
+) -> LabelMatch:
+    """Match labels by `label_map`, then by name, then by number.
+
+    `label_map` is a mapping or a string such as "1=World,2=Sports". Its values are the model's
+    class names or numbers, several joined by "+", or "skip".
+    """
+    classes = [str(id2label[key]) for key in sorted(id2label, key=int)]
+    if len(classes) < 2:
+        raise InputError("The model has a single output, so it is not a classifier of 2 or more.")
+    labels = sorted({example.label for example in dataset.examples}, key=_order)
+    given = _read_map(label_map or {}, dataset, labels, classes)
+    rest = [label for label in labels if label not in given]
+    outputs, warnings = _by_name(rest, classes), list[str]()
+    if len(outputs) < len(rest):
+        # Numbers are trusted only as a whole: a map that moves one class must place them all.
+        found = None if any(given.values()) else _by_number(dataset, rest, classes)
+        if found is None:
+            raise InputError(_explain(dataset, rest, outputs, given, classes))
+        outputs, warnings = found
+    return _assemble(
+        dataset, {label: (given | outputs)[label] for label in labels}, classes, warnings
+    )
+
+
+def _order(label: str) -> tuple[float, str]:
+    number = as_number(label)
+    return (math.inf if number is None else number, label)
+
+
+def _key(name: str) -> str:
+    if as_number(name) is not None:
+        return spell_label(name)
+    return _SPELLINGS.get(fold(name), fold(name))
+
+
+def _lookup(name: str, names: Sequence[str]) -> int | None:
+    """Find the one name that is the same, exactly or else apart from case and punctuation."""
+    found = [i for i, other in enumerate(names) if other == name] or [
+        i for i, other in enumerate(names) if _key(other) == _key(name)
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _read_map(
+    label_map: str | Mapping[Any, Any], dataset: Dataset, labels: list[str], classes: list[str]
+) -> Outputs:
+    if isinstance(label_map, str):
+        # Only a comma before the next "key=" separates: class names may hold commas.
+        entries = [entry.partition("=") for entry in re.split(r",(?=[^,=]*=)", label_map)]
+        if not all(key.strip() and value.strip() for key, _, value in entries):
+            raise InputError(f"--label-map {quote(label_map)} is not like '1=World,2=Sports'.")
+        label_map = {key: value for key, _, value in entries}
+    given, unused = {}, []
+    for key, value in label_map.items():
+        name = spell_label(str(key).strip())
+        name = name if name in labels else dict(dataset.class_names).get(name, name)
+        matches = [name] if name in labels else [x for x in labels if _key(x) == _key(name)]
+        given |= dict.fromkeys(matches, _read_outputs(value, classes))
+        unused += [] if matches else [str(key)]
+    # One map may serve files that lack a class, but a map that fits nothing is a mistake.
+    if unused and not given:
+        raise InputError(
+            f"--label-map names {listing(unused)}, but the data's labels are {listing(labels)}."
+        )
+    return given
+
+
+def _read_outputs(value: Any, classes: list[str]) -> tuple[int, ...]:
+    if isinstance(value, int) and 0 <= value < len(classes):
+        return (value,)
+    name = str(value).strip().rstrip(",")
+    if (index := _lookup(name, classes)) is not None:
+        return (index,)
+    if value is None or name == "skip":
+        return ()
+    if name.isdecimal() and int(name) < len(classes):
+        return (int(name),)
+    if isinstance(value, list | tuple) or "+" in name:
+        parts = value if isinstance(value, list | tuple) else name.split("+")
+        return tuple(sorted({i for part in parts for i in _read_outputs(part, classes)}))
+    raise InputError(
+        f"--label-map names {quote(name)}, but the model's classes are {listing(classes)}, "
+        f"or 0 to {len(classes) - 1}."
+    )
+
+
+def _by_name(labels: list[str], classes: list[str]) -> Outputs:
+    keys = [_key(name) for name in classes]
+    unique = {key: index for index, key in enumerate(keys) if keys.count(key) == 1}
+    exact = {name: index for index, name in enumerate(classes) if classes.count(name) == 1}
+    outputs: Outputs = {}
+    for label in labels:
+        key = _key(label)
+        if (index := exact.get(label, unique.get(key))) is not None:
+            outputs[label] = (index,)
+        elif key.startswith("not") and key[3:] in unique and len(labels) <= 2:
+            outputs[label] = tuple(i for i in range(len(classes)) if i != unique[key[3:]])
+        elif key in _GLUE_ORDER[3][1:] and "notentailment" in unique:
+            outputs[label] = (unique["notentailment"],)
+    return outputs
+
+
+def _by_number(
+    dataset: Dataset, labels: list[str], classes: list[str]
+) -> tuple[Outputs, list[str]] | None:
+    """Take labels as the model's class numbers, unless something speaks against it."""
+    count = len(classes)
+    unnamed = all(_key(name) in (f"label{i}", str(i)) for i, name in enumerate(classes))
+    order = [name for _, name in dataset.class_names]
+    if unnamed and len(order) == count and set(labels) <= set(order):
+        warning = (
+            "The model does not name its classes, so they were taken in the data's order: "
+            f"{listing(order)}. If it was trained with another order, give --label-map."
+        )
+        return {label: (order.index(label),) for label in labels}, [warning]
+    if not set(labels) <= set(map(str, range(count))):
+        return None
+    warnings = []
+    keys = tuple(map(_key, classes))
+    if "entailment" in keys:
+        if keys != tuple(map(_key, _GLUE_ORDER.get(count, ()))):
+            return None
+        warnings.append(
+            "Entailment data sets number their classes differently. These labels were taken in "
+            f"GLUE's order, which is also the model's: {listing(classes)}."
+        )
+    if not unnamed and any(as_number(name) is not None for name in classes):
+        return None
+    if not {"0", str(count - 1)} <= set(labels):
+        # With this many rows, a missing first or last class means another numbering.
+        if len(labels) > 1 and len(dataset.examples) >= 5 * count:
+            return None
+        warnings.append(
+            f"The labels ({listing(labels)}) were taken as class numbers from 0, though they do "
+            f"not span the model's {count} classes. If they mean otherwise, give --label-map."
+        )
+    return {label: (int(label),) for label in labels}, warnings
+
+
+def _explain(
+    dataset: Dataset, labels: list[str], named: Outputs, given: Outputs, classes: list[str]
+) -> str:
+    """Say which labels have no class, and offer a map to check and paste."""
+    unmatched = [label for label in labels if label not in named]
+    counts = Counter(example.label for example in dataset.examples)
+    numbers = set(map(str, range(len(classes))))
+    strays = [label for label in unmatched if label not in numbers]
+    is_few = sum(counts[label] for label in strays) <= max(1, len(dataset.examples) // 20)
+    known = f"the model's {len(classes)} classes ({listing(classes)})"
+    if strays and is_few and len(labels) - len(strays) >= len(classes):
+        row = next(example.row for example in dataset.examples if example.label == strays[0])
+        return (
+            f"{dataset.name}: the label {quote(strays[0])} in row {row} is not one of {known}. "
+            f"Correct it, or leave such rows out with {_flag((s, 'skip') for s in strays[:10])}."
+        )
+    problem = (
+        f"{dataset.name}: the labels {listing(unmatched)} cannot be matched safely to {known}."
+    )
+    if len(unmatched) > max(20, len(classes)):
+        return f"{problem} Are they classes? If not, choose another column with --label-column."
+    used = {index for outputs in (named | given).values() for index in outputs}
+    free = [name for index, name in enumerate(classes) if index not in used]
+    guess = _likely_classes(unmatched, free)
+    kept = [(k, "+".join(classes[i] for i in v) or "skip") for k, v in given.items()]
+    flag = _flag([*kept, *zip(unmatched, guess or ["CLASS"] * len(unmatched), strict=True)])
+    if guess:
+        return f"{problem} Check the order, then give {flag}."
+    return f"{problem} Give {flag}, where CLASS is a class, several joined by '+', or 'skip'."
+
+
+def _likely_classes(labels: list[str], free: list[str]) -> list[str] | None:
+    entailment = _lookup("entailment", free)
+    if entailment is not None and labels == ["0", "1"]:
+        return [free[entailment], "+".join(free[:entailment] + free[entailment + 1 :])]
+    if labels == ["0", "1", "2"] and set(map(_key, free)) == set(_GLUE_ORDER[3]):
+        return sorted(free, key=lambda name: _GLUE_ORDER[3].index(_key(name)))
+    return free if len(free) == len(labels) else None
+
+
+def _flag(pairs: Iterable[tuple[str, str]]) -> str:
+    text = ",".join(f"{label[:60]}={name}" for label, name in pairs)
+    return "--label-map " + shlex.quote("".join(c if c.isprintable() else " " for c in text))
+
+
+def _assemble(
+    dataset: Dataset, outputs: Outputs, classes: list[str], warnings: list[str]
+) -> LabelMatch:
+    merged = set(outputs.values()) - {()}
+    used = [index for group in merged for index in group]
+    if len(used) != len(set(used)):
+        raise InputError("--label-map puts one of the model's classes into two different groups.")
+    groups = sorted(merged | {(index,) for index in set(range(len(classes))) - set(used)})
+    if not merged or len(groups) < 2:
+        raise InputError("--label-map leaves nothing to tell apart.")
+    names = tuple("+".join(classes[index] for index in group) for group in groups)
+    mapping = {label: groups.index(group) for label, group in outputs.items() if group}
+    kept = tuple(example for example in dataset.examples if example.label in mapping)
+    skipped = [
+        Skipped(example.row, "left out by --label-map")
+        for example in dataset.examples
+        if example.label not in mapping
+    ]
+    dataset = replace(
+        dataset,
+        examples=kept,
+        skipped=tuple(sorted((*dataset.skipped, *skipped))),
+        warnings=(*dataset.warnings, *sum_up(skipped), *warnings),
+    )
+    pairs = [f"{quote(label)} is {quote(names[index])}" for label, index in mapping.items()]
+    description = "labels: " + ", ".join(pairs[:10]) + ", ..." * (len(pairs) > 10)
+    targets = tuple(mapping[example.label] for example in kept)
+    return LabelMatch(dataset, targets, names, tuple(groups), mapping, description)
+
+
+def doubt_labels(
+    match: LabelMatch, targets: Sequence[int], predictions: Sequence[int]
+) -> str | None:
+    """Warn if the plain model's clean predictions suggest that labels are matched wrongly."""
+    total = len(targets)
+    if total < 10:
+        return None
+    pairs = Counter(zip(map(int, targets), map(int, predictions), strict=True))
+    accuracy = sum(count for (target, guess), count in pairs.items() if target == guess) / total
+    usual = {target: guess for (target, guess), _ in reversed(pairs.most_common())}
+    reordered = sum(pairs[pair] for pair in usual.items()) / total
+    margin = 1 / math.sqrt(total)  # at least two standard errors
+    if len(set(usual.values())) == len(usual) and reordered > accuracy + max(margin, 0.15):
+        better = [(k, match.names[usual.get(v, v)]) for k, v in match.mapping.items()]
+        return (
+            f"The plain model's clean accuracy is {accuracy:.0%}, but would be {reordered:.0%} "
+            f"with {_flag(better)}. The labels are probably in another order than the model's."
+        )
+    chance = 1 / len(match.names)
+    if accuracy <= chance + min(max(margin, 0.05), 0.15):
+        return (
+            f"The plain model's clean accuracy is {accuracy:.0%}, and guessing gives {chance:.0%}. "
+            "Check the columns, the labels and that the model was trained for this task."
+        )
+    return None

@@ -1,0 +1,162 @@
+"""Tell files, folders, Hub data sets and Python objects apart, and read each into a table."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sized
+from pathlib import Path
+from typing import Any
+
+from proattention._data.files import SUFFIXES, decode, read_file
+from proattention._data.names import fold, quote
+from proattention._data.parts import choose_split, choose_subset, has_splits, refuse_unused
+from proattention._data.table import Table, check_bytes, check_shape, from_records
+from proattention._errors import InputError, import_extra
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_NOT_DATA = {"readme", "license", "licence", "notice", "classes", "datasetinfos"}
+
+
+def read_table(
+    source: Any, *, split: str | None = None, subset: str | None = None, encoding: str | None = None
+) -> Table:
+    """Read any source into rows of text cells, without deciding what its columns mean."""
+    if not isinstance(source, str | os.PathLike):
+        refuse_unused(None, subset)
+        return _read_object(source, split)
+    if not os.fspath(source):
+        raise InputError("The path is empty.")
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for an unknown user)
+    if os.path.isdir(path):  # noqa: PTH112 (Path's raises for an overlong name)
+        return _read_folder(path, split, subset, encoding)
+    if not os.path.lexists(path) and _is_hub_name(source):
+        return _read_hub(str(source), split, subset)
+    return _read_with_classes(path, split, subset, encoding)
+
+
+def _read_with_classes(
+    path: Path, split: str | None, subset: str | None, encoding: str | None
+) -> Table:
+    """Read a file, and the `classes.txt` that AG News and its siblings keep beside theirs."""
+    table = read_file(path, split, subset, encoding)
+    classes = path.with_name("classes.txt")
+    if classes.is_file() and classes.stat().st_size < 2**20:
+        lines = decode(classes.read_bytes())[0].split("\n")
+        table.listed_classes = [line.strip() for line in lines if line.strip()]
+    return table
+
+
+def _read_folder(
+    folder: Path, split: str | None, subset: str | None, encoding: str | None
+) -> Table:
+    if (folder / "state.json").exists() or (folder / "dataset_dict.json").exists():
+        refuse_unused(None, subset)
+        datasets = import_extra("datasets", "hub", "Reading a saved data set")
+        try:
+            return _read_object(datasets.load_from_disk(str(folder)), split)
+        except (OSError, KeyError) as error:
+            raise InputError(f"The saved data set cannot be read: {error}") from error
+    entries = {
+        entry.name: entry
+        for entry in sorted(folder.iterdir())
+        if not entry.name.startswith((".", "~$")) and fold(entry.stem) not in _NOT_DATA
+    }
+    folders = [name for name, entry in entries.items() if entry.is_dir()]
+    files = [name for name in entries if Path(name).suffix.lower() in SUFFIXES]
+    if files and not has_splits(folders):
+        name = choose_split(files, split)
+        table = _read_with_classes(entries[name], None, subset, encoding)
+    elif has_splits(folders):
+        name = choose_split(folders, split)
+        table = _read_folder(entries[name], None, subset, encoding)
+    elif len(folders) == 1 or (folders and subset is not None):
+        name = choose_subset(folders, subset, "folder")
+        table = _read_folder(entries[name], split, None, encoding)
+    else:
+        refuse_unused(split, subset)
+        return _read_class_folders([entries[name] for name in folders], encoding)
+    table.notes.insert(0, name)
+    return table
+
+
+def _read_class_folders(folders: list[Path], encoding: str | None) -> Table:
+    files = [file for folder in folders for file in sorted(folder.glob("*.txt"))]
+    if not files:
+        raise InputError("The folder holds no data file, and no class folders of .txt files.")
+    check_shape(len(files))
+    check_bytes(sum(file.stat().st_size for file in files))
+    records = (
+        {"text": decode(file.read_bytes(), encoding)[0], "label": file.parent.name}
+        for file in files
+    )
+    return from_records(enumerate(records, 1), "class folders of text files")
+
+
+def _is_hub_name(source: Any) -> bool:
+    """A mistyped path should be reported as one, not looked up on the Hub."""
+    if not isinstance(source, str) or not _HUB_NAME.fullmatch(source):
+        return False
+    path = Path(source)
+    return path.suffix.lower() not in SUFFIXES and not ("/" in source and path.parent.is_dir())
+
+
+def _read_hub(name: str, split: str | None, subset: str | None) -> Table:
+    purpose = "There is no such file or folder. Reading a Hub data set"
+    datasets = import_extra("datasets", "hub", purpose)
+    try:
+        builder = datasets.load_dataset_builder(name, subset)
+        splits = builder.info.splits or datasets.get_dataset_split_names(name, subset)
+        chosen = choose_split(list(splits), split)
+        if builder.info.splits:
+            check_shape(builder.info.splits[chosen].num_examples or 0)
+        table = _read_object(datasets.load_dataset(name, subset, split=chosen), None)
+    except InputError:
+        raise
+    except Exception as error:  # `datasets` and its HTTP client share no base class of errors
+        hint = " Choose a configuration with --subset." if "onfig" in str(error) else ""
+        reason = " ".join(str(error).split())[:400].rstrip(".")
+        raise InputError(
+            f"There is no such file or folder, and it did not load from the Hub: {reason}.{hint}"
+        ) from error
+    table.notes[0] = f"Hub data set, split {chosen!r}"
+    return table
+
+
+def _read_object(source: Any, split: str | None) -> Table:
+    if isinstance(source, Mapping) and has_splits(list(map(str, source))):
+        name = choose_split(source, split)
+        table = _read_object(source[name], None)
+        table.notes.append(f"split {name!r}")
+        return table
+    refuse_unused(split, None)
+    if isinstance(source, Sized):
+        check_shape(len(source))
+    table = from_records(enumerate(_records(source), 1), type(source).__name__)
+    for column, feature in (getattr(source, "features", None) or {}).items():
+        if hasattr(feature, "names"):
+            table.class_names[column] = feature.names
+    return table
+
+
+def _records(source: Any) -> Iterable[Any]:
+    if hasattr(source, "itertuples"):  # pandas
+        values = (
+            source.astype(object).where(source.notna(), None).itertuples(index=False, name=None)
+        )
+        return (dict(zip(source.columns, row, strict=True)) for row in values)
+    for method in ("to_dicts", "to_pylist", "tolist"):  # Polars, Arrow, NumPy
+        if hasattr(source, method):
+            return getattr(source, method)()
+    if isinstance(source, Mapping):
+        lengths = {
+            len(v) if isinstance(v, Sized) and not isinstance(v, str) else None
+            for v in source.values()
+        }
+        if len(lengths) > 1 or None in lengths:
+            raise InputError("A dict must hold columns of one length, such as 'text' and 'label'.")
+        return (dict(zip(source, row, strict=True)) for row in zip(*source.values(), strict=True))
+    if isinstance(source, Iterable) and not isinstance(source, bytes):
+        return source
+    raise InputError(
+        f"Data of type {quote(type(source).__name__)} cannot be read. Give a path, a Hub name, "
+        "a data frame or rows such as (text, label)."
+    )

@@ -1,0 +1,139 @@
+"""The one shape that every source is read into, and the limits on its size."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from proattention._data.names import fold, listing, quote
+from proattention._errors import InputError
+
+MAX_BYTES = 256 * 2**20
+MAX_ROWS = 1_000_000
+MAX_COLUMNS = 10_000
+MAX_TEXT_LENGTH = 100_000
+
+_NUMBER = re.compile(r"[-+]?(\d{1,18}([.,]\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Row(NamedTuple):
+    """A row's cells, and where a user finds it: its line, sheet row or position, from 1."""
+
+    number: int
+    cells: list[str]
+
+
+class Skipped(NamedTuple):
+    """A row that was left out, and why."""
+
+    row: int
+    reason: str
+
+
+@dataclass
+class Table:
+    """Rows of clean text cells. Columns without a header are named "1", "2" and so on."""
+
+    columns: list[str]
+    rows: list[Row]
+    # How it was read, in phrases for the user.
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    # For columns of class numbers whose source names the classes: the names, from class 0.
+    class_names: dict[str, Sequence[str]] = field(default_factory=dict)
+    # Names listed beside the file. They may count from 0 or 1, or belong to another file.
+    listed_classes: Sequence[str] = ()
+
+    def find(self, name: str) -> int:
+        """Give the index of the column with this name, or with this number counted from 1."""
+        matches = [i for i, column in enumerate(self.columns) if column == name] or [
+            i for i, column in enumerate(self.columns) if fold(column) == fold(name)
+        ]
+        if len(matches) > 1:
+            numbers = " or ".join(str(index + 1) for index in matches)
+            raise InputError(f"Several columns are named {quote(name)}. Give a number: {numbers}.")
+        if matches:
+            return matches[0]
+        if name.isdecimal() and 1 <= int(name) <= len(self.columns):
+            return int(name) - 1
+        raise InputError(
+            f"There is no column {quote(name)}. The columns are {listing(self.columns)}."
+        )
+
+
+def clean(value: Any) -> str:
+    """Turn a cell into trimmed, composed Unicode. Missing values, lists and bytes become ""."""
+    if not isinstance(value, str):
+        if getattr(value, "ndim", None) == 0:  # a NumPy or torch scalar
+            value = value.item()
+        missing = value is None or (isinstance(value, float) and math.isnan(value))
+        return "" if missing or hasattr(value, "__len__") else str(value)
+    if not value.isascii():
+        # JSON can hold half of a surrogate pair, which no tokenizer accepts.
+        value = unicodedata.normalize("NFC", _SURROGATE.sub("\ufffd", value))
+    return value.replace("\0", "").strip()
+
+
+def as_number(cell: str) -> float | None:
+    """Read a cell as a number, however a spreadsheet wrote it: 1, 1.0, 1,0 or 1E+00."""
+    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
+
+
+def check_bytes(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            f"The data is over the limit of {MAX_BYTES >> 20} MiB. Use a sample of it."
+        )
+
+
+def check_shape(rows: int, columns: int = 0) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"The data is over the limit of {MAX_ROWS:,} rows. Use a sample of it.")
+    if columns > MAX_COLUMNS:
+        raise InputError(f"The data is over the limit of {MAX_COLUMNS:,} columns.")
+
+
+def from_records(records: Iterable[tuple[int, Any]], note: str) -> Table:
+    """Build a table from numbered records: mappings, or sequences such as (text, label)."""
+    columns: dict[str, int] = {}
+    rows: list[Row] = []
+    for number, record in records:
+        cells = [""] * len(columns)
+        for name, value in _fields(number, record):
+            index = columns.setdefault(name, len(columns))
+            if index == len(cells):
+                cells.append("")
+            cells[index] = clean(value)
+        rows.append(Row(number, cells))
+        check_shape(len(rows), len(columns))
+    for row in rows:
+        row.cells.extend([""] * (len(columns) - len(row.cells)))
+    return Table([clean(name) for name in columns], rows, [note])
+
+
+def _fields(number: int, record: Any) -> Iterable[tuple[str, Any]]:
+    """Name a record's values. One level of nesting is opened: `data.text`, or `1.2` in a pair."""
+    items = _named(record)
+    if items is None:
+        raise InputError(
+            f"Row {number} is {quote(str(record))}, not a record. Each row needs a text and a "
+            'label, as in {"text": "...", "label": 1}.'
+        )
+    for name, value in items:
+        inner = _named(value) if isinstance(value, dict | tuple) else None
+        if inner is None:
+            yield str(name), value
+        else:
+            yield from ((f"{name}.{key}", item) for key, item in inner)
+
+
+def _named(record: Any) -> Iterable[tuple[Any, Any]] | None:
+    if isinstance(record, dict | Mapping):
+        return record.items()
+    if hasattr(record, "_asdict"):
+        return record._asdict().items()
+    return enumerate(record, 1) if isinstance(record, list | tuple) else None

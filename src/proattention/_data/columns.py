@@ -63,10 +63,12 @@ def _label(table: Table, free: dict[int, list[str]]) -> int:
             return _only(table, found, "label")
     short = [index for index, cells in free.items() if _could_be_labels(cells)]
     repeating = [index for index in short if 1 < len(set(free[index])) <= len(free[index]) / 2]
+    numeric = [index for index in short if as_number(free[index][-1]) is not None]
+    if len(table.columns) == 2 and len(numeric) == 1 and numeric[0] in repeating:
+        return numeric[0]
     if not repeating and len(table.rows) < 20 and len(table.columns) > 1:
         # Too few rows for labels to repeat: numbers, or else the only column of single words.
-        numbers = [index for index in short if as_number(free[index][0]) is not None]
-        return _only(table, numbers or [i for i in short if _words(free[i]) == 1], "label")
+        return _only(table, numeric or [i for i in short if _words(free[i]) == 1], "label")
     constant = [index for index in short if len(set(free[index])) == 1]
     return _only(table, repeating or constant, "label")
 
@@ -89,8 +91,8 @@ def _texts_by_name(table: Table, free: dict[int, list[str]]) -> TextColumns | No
 def _texts_by_content(table: Table, free: dict[int, list[str]], labels: list[str]) -> TextColumns:
     worded = [i for i, cells in free.items() if sum(map(_has_letters, cells)) > len(cells) / 2]
     prose = [index for index in worded if _is_prose(free[index])]
-    if not prose and len(table.columns) > 2:  # ids and tags must not stand in for a missing text
-        worded = [index for index in worded if 2 * len(set(free[index])) > len(free[index])]
+    # A column of tags must not stand in for a missing text.
+    worded = [i for i in worded if _words(free[i]) > 1.5 or 2 * len(set(free[i])) > len(free[i])]
     if len(prose) == 2:
         first, second = prose
         if "entailment" in map(fold, labels):

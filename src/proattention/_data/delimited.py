@@ -6,25 +6,30 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
-from proattention._data.grid import from_grid
-from proattention._data.table import Row, Table, check_shape, clean
+from proattention._data.grid import drop_margin, from_grid
+from proattention._data.table import MAX_TEXT_LENGTH, Row, Table, check_shape, clean
+from proattention._errors import InputError
 
 _SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _SAMPLE_LINES = 300
+_LONGEST_LINE = 10 * MAX_TEXT_LENGTH
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?')
-_LABEL_FIRST = re.compile(r"\s*(?:__label__(\S+)|([-+]?\w[\w/-]*))(?: +(.*)|$)", re.DOTALL)
+_LABEL_FIRST = re.compile(r"\s*(?:__label__(\S+)|([-+]?\w[\w/-]*))(?:[^\S\t]+(.*)|$)", re.DOTALL)
+_LABEL_LAST = re.compile(r"[,;|] ?[\w-]+$")
 
 
 def read_delimited(text: str) -> Table:
     check_shape(text.count("\n") - 1)
     # Not splitlines(): it also breaks at characters that occur inside sentences.
     lines = text.split("\n")
+    if max(map(len, lines)) > _LONGEST_LINE:
+        raise InputError(f"A line is over the limit of {_LONGEST_LINE:,} characters.")
     if hint := _EXCEL_HINT.fullmatch(lines[0]):
         return _read_separated(["", *lines[1:]], hint[1])
     sample = [line for line in lines[:_SAMPLE_LINES] if line.strip()]
     fits = {separator: _fit(sample, separator) for separator in _SEPARATORS}
     separator = max(fits, key=fits.__getitem__)
-    if _starts_with_labels(sample, fits[separator] if separator == "\t" else 0, fits[separator]):
+    if fits["\t"] < 0.9 and _starts_with_labels(sample, fits[separator]):
         return _read_label_first(lines)
     return _read_separated(lines, separator)
 
@@ -36,27 +41,24 @@ def _fit(sample: list[str], separator: str) -> float:
     return (sum(split) + max(split)) / (2 * widths.total()) if split else 0.0
 
 
-def _starts_with_labels(sample: list[str], tab_fit: float, best_fit: float) -> bool:
-    matches = [match for line in sample if (match := _LABEL_FIRST.fullmatch(line))]
-    if not sample or len(matches) < 0.9 * len(sample) or tab_fit > 0.9:
+def _starts_with_labels(sample: list[str], separator_fit: float) -> bool:
+    """Tell whether lines start with a number, a fastText label or one of a few words."""
+    matches = [match for line in sample if (match := _LABEL_FIRST.fullmatch(line)) and match[3]]
+    ending_in_label = sum(bool(_LABEL_LAST.search(line[-40:])) for line in sample)
+    if len(matches) <= 0.8 * len(sample) or ending_in_label > 0.8 * len(sample):
         return False
     marked = sum(bool(match[1] or match[2].lstrip("+-").isdecimal()) for match in matches)
-    if marked >= 0.9 * len(matches):
-        return not _ends_with_labels(sample)
     first_words = {match[1] or match[2] for match in matches}
-    return best_fit < 0.9 and 4 * len(first_words) <= len(matches) and not _ends_with_labels(sample)
-
-
-def _ends_with_labels(sample: list[str]) -> bool:
-    return (
-        sum(bool(re.search(r"[,;|] ?[\w-]+$", line[-40:])) for line in sample) > len(sample) * 0.8
-    )
+    are_few_words = separator_fit < 0.9 and 4 * len(first_words) <= len(matches)
+    return marked >= 0.9 * len(matches) or are_few_words
 
 
 def _read_label_first(lines: list[str]) -> Table:
     rows = []
     for number, line in enumerate(lines, 1):
         if match := _LABEL_FIRST.fullmatch(line):
+            if "__label__" in (match[3] or ""):
+                raise InputError(f"Row {number} has several labels. Each text must have one.")
             rows.append(Row(number, [clean(match[1] or match[2]), clean(match[3])]))
         elif line.strip():
             rows.append(Row(number, ["", clean(line)]))
@@ -73,7 +75,11 @@ def _read_separated(lines: list[str], separator: str) -> Table:
         rows = (Row(number, line.split("\t")) for number, line in enumerate(lines, 1))
         note, broken = note + " without quoting", []
     grid = (Row(number, [clean(cell) for cell in cells]) for number, cells in rows)
-    table = from_grid(grid, note, partial(_split_at_label, lines, separator))
+    # A spreadsheet pads every row to one width, so none of its cells can have slipped.
+    is_padded = len({len(row.cells) for row, _ in records if any(row.cells)}) == 1
+    is_sheet = is_padded and any(row.cells[-1:] == [""] for row, _ in records[1:])
+    mend = drop_margin if is_sheet else partial(_split_at_label, lines, separator)
+    table = from_grid(grid, note, mend)
     if broken:
         table.warnings.append(
             f"Quotes do not balance in {len(broken):,} of the rows, first in row {broken[0]}. "
@@ -96,7 +102,10 @@ def _records(lines: list[str], separator: str) -> Iterator[tuple[Row, bool]]:
                     raise csv.Error
                 yield Row(start + 1, cells), True
                 start = end
-        except csv.Error:
+        except csv.Error as error:
+            if "limit" in str(error) and len(lines[start]) > MAX_TEXT_LENGTH:
+                message = f"Row {start + 1} is over the limit of {MAX_TEXT_LENGTH:,} characters."
+                raise InputError(message) from error
             yield Row(start + 1, lines[start].split(separator)), False
             start += 1
 
@@ -106,13 +115,18 @@ def _are_whole_rows(lines: list[str], width: int) -> bool:
     return len(lines) > 1 and all(line.count("\t") == width - 1 for line in lines if line)
 
 
-def _split_at_label(lines: list[str], separator: str, row: Row, table: Table) -> Row:
+def _split_at_label(lines: list[str], separator: str, rows: list[Row], table: Table) -> list[Row]:
     """In a table of only text and label, separators left unquoted belong to the text."""
-    line = lines[row.number - 1]
-    if len(table.columns) != 2 or line.count(separator) != len(row.cells) - 1:
-        return row
-    first, last = ({known.cells[side] for known in table.rows[:_SAMPLE_LINES]} for side in (0, 1))
-    if (row.cells[0] in first) == (row.cells[-1] in last):
-        return row
-    cells = line.split(separator, 1) if row.cells[0] in first else line.rsplit(separator, 1)
-    return Row(row.number, [clean(cell) for cell in cells])
+    if len(table.columns) != 2 or not rows:
+        return rows
+    columns = {side: [row.cells[side] for row in table.rows] for side in (0, -1)}
+    side = min(columns, key=lambda side: sum(map(len, columns[side])))
+    labels = set(columns[side])
+    mended = []
+    for number, cells in rows:
+        line = lines[number - 1]
+        if cells[side] in labels and line.count(separator) == len(cells) - 1:
+            parts = line.rsplit(separator, 1) if side else line.split(separator, 1)
+            cells = [clean(part) for part in parts]
+        mended.append(Row(number, cells))
+    return mended

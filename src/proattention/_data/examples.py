@@ -57,7 +57,9 @@ def read_examples(
     to give.
     """
     is_path = isinstance(source, str | os.PathLike)
-    name = (Path(source).name or str(source)) if is_path else "data"
+    name = str(source) if is_path else "data"
+    if is_path and (name.startswith("~") or os.path.lexists(source)):
+        name = Path(source).absolute().name
     try:
         table = read_table(source, split=split, subset=subset, encoding=encoding)
         if not table.rows:
@@ -65,7 +67,8 @@ def read_examples(
         wanted = [text_columns] if isinstance(text_columns, str) else text_columns or ()
         return _build(name, table, *choose_columns(table, wanted, label_column))
     except (InputError, OSError) as error:
-        raise InputError(f"{source if is_path else name}: {error}") from error
+        where = str(source)[-200:] if is_path else name
+        raise InputError(f"{where or name}: {error}") from error
 
 
 def sum_up(skipped: Iterable[Skipped]) -> list[str]:
@@ -95,9 +98,9 @@ def _build(name: str, table: Table, texts: TextColumns, label: int) -> Dataset:
             skipped.append(Skipped(number, "no label"))
         else:
             examples.append(Example(number, parts, labels[cells[label]]))
-    text_names = " and ".join("+".join(quote(table.columns[i]) for i in text) for text in texts)
-    roles = f"{'pair' if len(texts) > 1 else 'text'} in column {text_names}, "
-    roles += f"label in column {quote(table.columns[label])}"
+    text_names = " and ".join("+".join(_column_name(table, i) for i in text) for text in texts)
+    kind = "pair" if len(texts) > 1 else "text"
+    roles = f"{kind} from {text_names}, label from {_column_name(table, label)}"
     if not examples:
         raise InputError(" ".join([f"No row is usable ({roles}).", *sum_up(skipped)]))
     description = f"{name}: {len(examples):,} rows; {', '.join(table.notes)}; {roles}"
@@ -105,6 +108,11 @@ def _build(name: str, table: Table, texts: TextColumns, label: int) -> Dataset:
     return Dataset(
         name, description, tuple(examples), tuple(sorted(skipped)), warnings, class_names
     )
+
+
+def _column_name(table: Table, index: int) -> str:
+    name = table.columns[index]
+    return f"column {name}" if name == str(index + 1) else quote(name)
 
 
 def spell_label(cell: str) -> str:

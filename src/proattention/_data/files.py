@@ -13,7 +13,7 @@ from pathlib import Path
 import charset_normalizer
 
 from proattention._data.delimited import read_delimited
-from proattention._data.grid import from_grid
+from proattention._data.grid import drop_margin, from_grid
 from proattention._data.json_text import read_json
 from proattention._data.parts import choose_subset, refuse_unused
 from proattention._data.table import (
@@ -40,40 +40,38 @@ def read_file(path: Path, split: str | None, subset: str | None, encoding: str |
     if data.startswith(b"PAR1"):
         refuse_unused(split, subset)
         return _read_parquet(data)
-    text, detected = decode(data, encoding)
+    text, warning = decode(data, encoding)
     text = _CODE_FENCE.sub(r"\1", text)
     if _JSON_START.match(text) or {".json", ".jsonl"} & set(map(str.lower, path.suffixes[-1:])):
         table = read_json(text, split, subset)
     else:
         refuse_unused(split, subset)
         table = read_delimited(text)
-    if detected:
-        table.notes.append(detected)
-        if not detected.startswith("utf"):
-            table.warnings.append(
-                f"The file is not UTF-8 and was read as {detected}. If letters look wrong, name "
-                "its encoding with --encoding."
-            )
+    table.warnings += [warning] if warning else []
     return table
 
 
 def decode(data: bytes, encoding: str | None = None) -> tuple[str, str | None]:
-    """Give the text with plain line ends, and the encoding if it had to be detected."""
-    detected = None if encoding or _is_utf8(data) else _detect(data)
+    """Give the text with plain line ends, and a warning if its letters may be wrong."""
+    codec = encoding or ("utf-8" if _is_utf8(data) else _detect(data))
     try:
-        text = data.decode(encoding or detected or "utf-8")
+        text = data.decode(codec, "strict" if encoding else "replace")
     except (LookupError, UnicodeError) as error:
         raise InputError(f"The file cannot be read with --encoding {encoding}: {error}.") from error
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), detected
+    warning = None
+    if not encoding and not codec.startswith("utf"):
+        warning = f"The file was read as {codec}. If letters look wrong, give --encoding."
+    elif codec == "utf-8" and text.count("\ufffd") > data.count("\ufffd".encode()):
+        warning = "A few bytes are not valid UTF-8 and were replaced. See also --encoding."
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), warning
 
 
 def _is_utf8(data: bytes) -> bool:
-    # Asked first because detectors take attacked text, full of look-alike letters, for mojibake.
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return 4 * data.count(0, 0, 1024) <= min(len(data), 1024)  # UTF-16 is half zeros
+    """Asked first: detectors take look-alike letters, or one cut character, for a code page."""
+    valid = data.decode(errors="ignore")
+    size = len(valid.encode())
+    is_half_zeros = 4 * data.count(0, 0, 1024) > min(len(data), 1024)  # as UTF-16 is
+    return size - len(valid) >= 4 * (len(data) - size) and not is_half_zeros
 
 
 def _detect(data: bytes) -> str:
@@ -150,4 +148,4 @@ def _read_sheet(data: bytes, subset: str | None) -> Table:
             tables.append(sheet.title)
     name = choose_subset(tables or book.sheetnames[:1], subset, "sheet")
     grid = (Row(n, list(map(clean, cells))) for n, cells in enumerate(book[name].values, 1))
-    return from_grid(grid, f"xlsx, sheet {name!r}")
+    return from_grid(grid, f"xlsx, sheet {name!r}", drop_margin)

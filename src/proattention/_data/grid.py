@@ -9,21 +9,14 @@ from proattention._data.table import Row, Skipped, Table, as_number, check_shape
 _TOP_ROWS = 20
 _SAMPLE_ROWS = 500
 
+Mend = Callable[[list[Row], Table], Iterable[Row]]
 
-def from_grid(
-    grid: Iterable[Row], note: str, mend: Callable[[Row, Table], Row] | None = None
-) -> Table:
-    """Build a table from clean cells. `mend` may repair a row that is wider than the table."""
-    rows = []
-    for row in grid:
-        while row.cells and not row.cells[-1]:
-            row.cells.pop()
-        if row.cells:
-            rows.append(row)
-            check_shape(len(rows), len(row.cells))
+
+def from_grid(grid: Iterable[Row], note: str, mend: Mend) -> Table:
+    """Build a table from clean cells. `mend` may repair rows that are wider than the table."""
+    rows = _filled_rows(grid)
     if not rows:
         return Table([], [], [note])
-
     sample = [row.cells for row in rows[:_SAMPLE_ROWS]]
     width = _usual_width(sample)
     at = _named_header(sample)
@@ -37,25 +30,46 @@ def from_grid(
         names = [name or str(i + 1) for i, name in enumerate(header)]
         table = Table(names, [], [note, f"header in row {rows[at].number}"])
     table.skipped = [Skipped(row.number, "above the table") for row in rows[: start - bool(header)]]
+    if len(rows) > start and _is_total(rows[-1].cells):
+        table.skipped.append(Skipped(rows.pop().number, "a total below the table"))
     # Files joined end to end repeat their header.
     _fill(table, [row for row in rows[start:] if row.cells != header], mend)
     return table
 
 
-def _fill(table: Table, rows: list[Row], mend: Callable[[Row, Table], Row] | None) -> None:
+def _filled_rows(grid: Iterable[Row]) -> list[Row]:
+    rows = []
+    for row in grid:
+        while row.cells and not row.cells[-1]:
+            row.cells.pop()
+        if row.cells:
+            rows.append(row)
+            check_shape(len(rows), len(row.cells))
+    return rows
+
+
+def _is_total(cells: list[str]) -> bool:
+    words = [cell for cell in cells[:50] if cell and as_number(cell) is None]
+    return len(words) == 1 and fold(words[0]) in ("total", "totals", "grandtotal", "sum")
+
+
+def _fill(table: Table, rows: list[Row], mend: Mend) -> None:
     width = len(table.columns)
+    check_shape(len(rows), width)
     for row in rows:
-        if len(row.cells) <= width:
-            row.cells.extend([""] * (width - len(row.cells)))
+        row.cells.extend([""] * (width - len(row.cells)))
+    table.rows = [row for row in rows if len(row.cells) == width]
+    for row in list(mend([row for row in rows if len(row.cells) > width], table)):
+        if len(row.cells) == width:
             table.rows.append(row)
-    for row in rows:
-        if len(row.cells) > width:
-            mended = mend(row, table) if mend else row
-            if len(mended.cells) == width:
-                table.rows.append(mended)
-            else:
-                table.skipped.append(Skipped(row.number, f"more than {width} cells"))
+        else:
+            table.skipped.append(Skipped(row.number, f"more than {width} cells"))
     table.rows.sort(key=lambda row: row.number)
+
+
+def drop_margin(rows: list[Row], table: Table) -> Iterable[Row]:
+    """Mend a sheet's rows: cells cannot have slipped, so the extra ones are notes in the margin."""
+    return (Row(number, cells[: len(table.columns)]) for number, cells in rows)
 
 
 def _usual_width(sample: list[list[str]]) -> int:
@@ -75,6 +89,9 @@ def _could_be_header(sample: list[list[str]], at: int) -> bool:
 
 def _named_header(sample: list[list[str]]) -> int | None:
     """Find the top row with the most well-known column names."""
+    numbers = [cell for cell in sample[0] if cell]
+    if len(numbers) > 1 and numbers == [str(i) for i in range(len(numbers))]:
+        return 0  # pandas numbers the columns that have no name
     fewest_cells = min(_usual_width(sample), 2)
     scores = {
         at: sum(fold(cell) in KNOWN_COLUMNS for cell in cells)

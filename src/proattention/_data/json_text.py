@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from proattention._data.parts import choose_split, choose_subset, has_splits, refuse_unused
-from proattention._data.table import Table, from_records
+from proattention._data.table import MAX_ROWS, Table, check_shape, from_records
 from proattention._errors import InputError
 
 _THREE_WAY = ("entailment", "neutral", "contradiction")
@@ -22,7 +23,8 @@ _SPACE = re.compile(r"\s*")
 
 
 def read_json(text: str, split: str | None, subset: str | None) -> Table:
-    values = list(_values(text))
+    values = list(islice(_values(text), MAX_ROWS + 1))
+    check_shape(len(values))
     document = values[0][1] if len(values) == 1 else None
     if isinstance(document, dict):
         if "columns" in document and _is_records(document.get("data")):  # pandas, orient="split"
@@ -35,6 +37,7 @@ def read_json(text: str, split: str | None, subset: str | None) -> Table:
             document = _transpose(document)
     refuse_unused(split, subset)
     if isinstance(document, list) and not (document and isinstance(document[0], str)):
+        check_shape(len(document))
         return from_records(enumerate(document, 1), "JSON")
     return from_records(values, "JSON Lines")
 

@@ -1,34 +1,28 @@
 """Match the data's labels to the model's classes, and refuse to guess."""
 
 import math
-import re
-import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from proattention._data.examples import Dataset, spell_label, sum_up
-from proattention._data.names import fold, listing, quote
+from proattention._data.examples import Dataset, sum_up
+from proattention._data.label_map import (
+    Outputs,
+    as_flag,
+    class_key,
+    find_class,
+    parse_map,
+    read_map,
+)
+from proattention._data.names import listing, quote
 from proattention._data.table import Skipped, as_number
 from proattention._errors import InputError
 
-_SPELLINGS = {
-    "pos": "positive",
-    "neg": "negative",
-    "neu": "neutral",
-    "entails": "entailment",
-    "entailed": "entailment",
-    "nonentailment": "notentailment",
-    "contradictory": "contradiction",
-}
 _GLUE_ORDER = {
     2: ("entailment", "not_entailment"),
     3: ("entailment", "neutral", "contradiction"),
 }
-
-# For each label, the model outputs that count as right. None at all means: skip those rows.
-Outputs = dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -60,7 +54,8 @@ def match_labels(
     if len(classes) < 2:
         raise InputError("The model has a single output, so it is not a classifier of 2 or more.")
     labels = sorted({example.label for example in dataset.examples}, key=_order)
-    given = _read_map(label_map or {}, dataset, labels, classes)
+    entries = parse_map(label_map) if isinstance(label_map, str) else label_map or {}
+    given = read_map(entries, dataset, labels, classes)
     rest = [label for label in labels if label not in given]
     outputs, warnings = _by_name(rest, classes), list[str]()
     if len(outputs) < len(rest):
@@ -79,73 +74,17 @@ def _order(label: str) -> tuple[float, str]:
     return (math.inf if number is None else number, label)
 
 
-def _key(name: str) -> str:
-    if as_number(name) is not None:
-        return spell_label(name)
-    return _SPELLINGS.get(fold(name), fold(name))
-
-
-def _lookup(name: str, names: Sequence[str]) -> int | None:
-    """Find the one name that is the same, exactly or else apart from case and punctuation."""
-    found = [i for i, other in enumerate(names) if other == name] or [
-        i for i, other in enumerate(names) if _key(other) == _key(name)
-    ]
-    return found[0] if len(found) == 1 else None
-
-
-def _read_map(
-    label_map: str | Mapping[Any, Any], dataset: Dataset, labels: list[str], classes: list[str]
-) -> Outputs:
-    if isinstance(label_map, str):
-        # Only a comma before the next "key=" separates: class names may hold commas.
-        entries = [entry.partition("=") for entry in re.split(r",(?=[^,=]*=)", label_map)]
-        if not all(key.strip() and value.strip() for key, _, value in entries):
-            raise InputError(f"--label-map {quote(label_map)} is not like '1=World,2=Sports'.")
-        label_map = {key: value for key, _, value in entries}
-    given, unused = {}, []
-    for key, value in label_map.items():
-        name = spell_label(str(key).strip())
-        name = name if name in labels else dict(dataset.class_names).get(name, name)
-        matches = [name] if name in labels else [x for x in labels if _key(x) == _key(name)]
-        given |= dict.fromkeys(matches, _read_outputs(value, classes))
-        unused += [] if matches else [str(key)]
-    # One map may serve files that lack a class, but a map that fits nothing is a mistake.
-    if unused and not given:
-        raise InputError(
-            f"--label-map names {listing(unused)}, but the data's labels are {listing(labels)}."
-        )
-    return given
-
-
-def _read_outputs(value: Any, classes: list[str]) -> tuple[int, ...]:
-    if isinstance(value, int) and 0 <= value < len(classes):
-        return (value,)
-    name = str(value).strip().rstrip(",")
-    if (index := _lookup(name, classes)) is not None:
-        return (index,)
-    if value is None or name == "skip":
-        return ()
-    if name.isdecimal() and int(name) < len(classes):
-        return (int(name),)
-    if isinstance(value, list | tuple) or "+" in name:
-        parts = value if isinstance(value, list | tuple) else name.split("+")
-        return tuple(sorted({i for part in parts for i in _read_outputs(part, classes)}))
-    raise InputError(
-        f"--label-map names {quote(name)}, but the model's classes are {listing(classes)}, "
-        f"or 0 to {len(classes) - 1}."
-    )
-
-
 def _by_name(labels: list[str], classes: list[str]) -> Outputs:
-    keys = [_key(name) for name in classes]
+    keys = [class_key(name) for name in classes]
     unique = {key: index for index, key in enumerate(keys) if keys.count(key) == 1}
     exact = {name: index for index, name in enumerate(classes) if classes.count(name) == 1}
+    is_two_way = len(set(map(class_key, labels))) <= 2
     outputs: Outputs = {}
     for label in labels:
-        key = _key(label)
+        key = class_key(label)
         if (index := exact.get(label, unique.get(key))) is not None:
             outputs[label] = (index,)
-        elif key.startswith("not") and key[3:] in unique and len(labels) <= 2:
+        elif key.startswith("not") and key[3:] in unique and is_two_way:
             outputs[label] = tuple(i for i in range(len(classes)) if i != unique[key[3:]])
         elif key in _GLUE_ORDER[3][1:] and "notentailment" in unique:
             outputs[label] = (unique["notentailment"],)
@@ -157,7 +96,7 @@ def _by_number(
 ) -> tuple[Outputs, list[str]] | None:
     """Take labels as the model's class numbers, unless something speaks against it."""
     count = len(classes)
-    unnamed = all(_key(name) in (f"label{i}", str(i)) for i, name in enumerate(classes))
+    unnamed = all(class_key(name) in (f"label{i}", str(i)) for i, name in enumerate(classes))
     order = [name for _, name in dataset.class_names]
     if unnamed and len(order) == count and set(labels) <= set(order):
         warning = (
@@ -168,9 +107,9 @@ def _by_number(
     if not set(labels) <= set(map(str, range(count))):
         return None
     warnings = []
-    keys = tuple(map(_key, classes))
+    keys = tuple(map(class_key, classes))
     if "entailment" in keys:
-        if keys != tuple(map(_key, _GLUE_ORDER.get(count, ()))):
+        if keys != tuple(map(class_key, _GLUE_ORDER.get(count, ()))):
             return None
         warnings.append(
             "Entailment data sets number their classes differently. These labels were taken in "
@@ -203,7 +142,7 @@ def _explain(
         row = next(example.row for example in dataset.examples if example.label == strays[0])
         return (
             f"{dataset.name}: the label {quote(strays[0])} in row {row} is not one of {known}. "
-            f"Correct it, or leave such rows out with {_flag((s, 'skip') for s in strays[:10])}."
+            f"Correct it, or leave such rows out with {as_flag((s, 'skip') for s in strays[:10])}."
         )
     problem = (
         f"{dataset.name}: the labels {listing(unmatched)} cannot be matched safely to {known}."
@@ -214,24 +153,19 @@ def _explain(
     free = [name for index, name in enumerate(classes) if index not in used]
     guess = _likely_classes(unmatched, free)
     kept = [(k, "+".join(classes[i] for i in v) or "skip") for k, v in given.items()]
-    flag = _flag([*kept, *zip(unmatched, guess or ["CLASS"] * len(unmatched), strict=True)])
+    flag = as_flag([*kept, *zip(unmatched, guess or ["CLASS"] * len(unmatched), strict=True)])
     if guess:
         return f"{problem} Check the order, then give {flag}."
     return f"{problem} Give {flag}, where CLASS is a class, several joined by '+', or 'skip'."
 
 
 def _likely_classes(labels: list[str], free: list[str]) -> list[str] | None:
-    entailment = _lookup("entailment", free)
+    entailment = find_class("entailment", free)
     if entailment is not None and labels == ["0", "1"]:
         return [free[entailment], "+".join(free[:entailment] + free[entailment + 1 :])]
-    if labels == ["0", "1", "2"] and set(map(_key, free)) == set(_GLUE_ORDER[3]):
-        return sorted(free, key=lambda name: _GLUE_ORDER[3].index(_key(name)))
+    if labels == ["0", "1", "2"] and set(map(class_key, free)) == set(_GLUE_ORDER[3]):
+        return sorted(free, key=lambda name: _GLUE_ORDER[3].index(class_key(name)))
     return free if len(free) == len(labels) else None
-
-
-def _flag(pairs: Iterable[tuple[str, str]]) -> str:
-    text = ",".join(f"{label[:60]}={name}" for label, name in pairs)
-    return "--label-map " + shlex.quote("".join(c if c.isprintable() else " " for c in text))
 
 
 def _assemble(
@@ -280,7 +214,7 @@ def doubt_labels(
         better = [(k, match.names[usual.get(v, v)]) for k, v in match.mapping.items()]
         return (
             f"The plain model's clean accuracy is {accuracy:.0%}, but would be {reordered:.0%} "
-            f"with {_flag(better)}. The labels are probably in another order than the model's."
+            f"with {as_flag(better)}. The labels are probably in another order than the model's."
         )
     chance = 1 / len(match.names)
     if accuracy <= chance + min(max(margin, 0.05), 0.15):

@@ -62,26 +62,27 @@ def _read_folder(
     }
     folders = [name for name, entry in entries.items() if entry.is_dir()]
     files = [name for name in entries if Path(name).suffix.lower() in SUFFIXES]
-    if files and not has_splits(folders):
-        name = choose_split(files, split)
-        table = _read_with_classes(entries[name], None, subset, encoding)
-    elif has_splits(folders):
+    class_folders = [entries[name] for name in folders if any(entries[name].glob("*.txt"))]
+    if has_splits(folders) and not has_splits(files):
         name = choose_split(folders, split)
         table = _read_folder(entries[name], None, subset, encoding)
-    elif len(folders) == 1 or (folders and subset is not None):
+    elif len(class_folders) == len(folders) > 1 and not has_splits(files):
+        refuse_unused(split, subset)
+        return _read_class_folders(class_folders, encoding)
+    elif files:
+        name = choose_split(files, split)
+        table = _read_with_classes(entries[name], None, subset, encoding)
+    elif folders:
         name = choose_subset(folders, subset, "folder")
         table = _read_folder(entries[name], split, None, encoding)
     else:
-        refuse_unused(split, subset)
-        return _read_class_folders([entries[name] for name in folders], encoding)
+        raise InputError("The folder holds no data file, and no class folders of .txt files.")
     table.notes.insert(0, name)
     return table
 
 
 def _read_class_folders(folders: list[Path], encoding: str | None) -> Table:
     files = [file for folder in folders for file in sorted(folder.glob("*.txt"))]
-    if not files:
-        raise InputError("The folder holds no data file, and no class folders of .txt files.")
     check_shape(len(files))
     check_bytes(sum(file.stat().st_size for file in files))
     records = (
@@ -137,6 +138,16 @@ def _read_object(source: Any, split: str | None) -> Table:
     return table
 
 
+def _name_parts(row: Any) -> Any:
+    """Read (text, label), (text, pair, label) and ((text, pair), label) as just that."""
+    if type(row) not in (tuple, list) or len(row) not in (2, 3):
+        return row
+    texts = row[0] if len(row) == 2 and isinstance(row[0], tuple | list) else row[:-1]
+    if not all(isinstance(text, str) or text is None for text in texts) or len(texts) > 2:
+        return row
+    return {**dict(zip(("text", "text_pair"), texts, strict=False)), "label": row[-1]}
+
+
 def _records(source: Any) -> Iterable[Any]:
     if hasattr(source, "itertuples"):  # pandas
         values = (
@@ -155,7 +166,7 @@ def _records(source: Any) -> Iterable[Any]:
             raise InputError("A dict must hold columns of one length, such as 'text' and 'label'.")
         return (dict(zip(source, row, strict=True)) for row in zip(*source.values(), strict=True))
     if isinstance(source, Iterable) and not isinstance(source, bytes):
-        return source
+        return map(_name_parts, source)
     raise InputError(
         f"Data of type {quote(type(source).__name__)} cannot be read. Give a path, a Hub name, "
         "a data frame or rows such as (text, label)."

@@ -13,6 +13,7 @@ from proattention._errors import InputError
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 10_000
+MAX_CELLS = 50_000_000
 MAX_TEXT_LENGTH = 100_000
 
 _NUMBER = re.compile(r"[-+]?(\d{1,18}([.,]\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
@@ -95,6 +96,8 @@ def check_shape(rows: int, columns: int = 0) -> None:
         raise InputError(f"The data is over the limit of {MAX_ROWS:,} rows. Use a sample of it.")
     if columns > MAX_COLUMNS:
         raise InputError(f"The data is over the limit of {MAX_COLUMNS:,} columns.")
+    if rows * columns > MAX_CELLS:
+        raise InputError(f"The data is over the limit of {MAX_CELLS:,} cells. Use a sample of it.")
 
 
 def from_records(records: Iterable[tuple[int, Any]], note: str) -> Table:

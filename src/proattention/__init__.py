@@ -1,6 +1,25 @@
 """Plug-in robust attention for pretrained transformers."""
 
+from ._adapters.layer import UndefendedWarning
+from ._config import Config
+from ._loading import load
 from ._ops.functional import aggregate, attention
 from ._penalties import L1, MCP, Huber, HuberMCP
+from ._robustify import disabled, restore, robustify
+from ._status import status
 
-__all__ = ["L1", "MCP", "Huber", "HuberMCP", "aggregate", "attention"]
+__all__ = [
+    "L1",
+    "MCP",
+    "Config",
+    "Huber",
+    "HuberMCP",
+    "UndefendedWarning",
+    "aggregate",
+    "attention",
+    "disabled",
+    "load",
+    "restore",
+    "robustify",
+    "status",
+]

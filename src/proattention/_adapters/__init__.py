@@ -1,0 +1,1 @@
+"""Find the attention in a model, and route it through the robust operator."""

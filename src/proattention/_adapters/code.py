@@ -1,0 +1,122 @@
+"""What a module's forward method can call, read from its bytecode.
+
+Bytecode needs no source file and no example input, so this works in a notebook and on a model
+whose weights are offloaded.
+"""
+
+import dis
+import functools
+import inspect
+from collections import Counter
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from torch import nn
+
+# Libraries whose insides say nothing about the module that calls them.
+_OPAQUE = (
+    "torch.", "proattention.", "einops.", "numpy.", "transformers.utils.",
+    "transformers.masking_utils.", "transformers.modeling_utils.", "transformers.integrations.",
+)  # fmt: skip
+_LOADS = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "LOAD_DEREF", "IMPORT_FROM")
+
+
+class Code(NamedTuple):
+    names: Counter[str]  # how often each name is loaded; the operator @ counts as "matmul"
+    words: frozenset[str]  # string constants, which include the keywords of its calls
+    functions: tuple[FunctionType, ...]
+
+
+def code_of(module: nn.Module) -> Code:
+    """The forward method, with the methods and functions that it names."""
+    held = tuple(
+        (name, value)
+        for name, value in vars(module).items()
+        if inspect.isroutine(value) or isinstance(value, functools.partial)
+    )
+    unbound = tuple((name, _function(value)) for name, value in held)
+    return _read(type(module), unbound)
+
+
+def words_of(function: Any) -> frozenset[str]:
+    """A function's parameters and string constants."""
+    code = _function(function).__code__
+    return _scan(code)[1].union(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+
+
+@functools.lru_cache(maxsize=1024)
+def _read(cls: type, held: tuple[tuple[str, Any], ...]) -> Code:
+    def members(name: str) -> list[Any]:
+        found = [value for key, value in held if key == name]
+        return found + [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
+
+    names: Counter[str] = Counter()
+    words: set[str] = set()
+    seen: list[FunctionType] = []
+    pending = members("forward")[:1] + members("_old_forward")[:1]
+    while pending:
+        function = _function(pending.pop())
+        if not isinstance(function, FunctionType) or function in seen or _is_opaque(function):
+            continue
+        seen.append(function)
+        loaded, constants = _scan(function.__code__)
+        names += loaded
+        words |= constants
+        for name, count in loaded.items():
+            # `self.child.forward` is not ours, and `super().forward` is.
+            own = members(name)[: None if "super" in loaded else 1]
+            for target in map(_function, (*own, *_visible(function, name, loaded))):
+                pending.append(target)
+                if inspect.isroutine(target) and getattr(target, "__name__", name) != name:
+                    names[target.__name__] += count  # imported or stored under another name
+    return Code(names, frozenset(words), tuple(seen))
+
+
+def _visible(function: FunctionType, name: str, loaded: Counter[str]) -> Iterator[Any]:
+    """What a name may mean in a function: a global, a closed-over value, or `helpers.name`."""
+    scope = function.__globals__
+    yield scope.get(name)
+    for free, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        if free == name and cell != type(cell)():
+            yield cell.cell_contents
+    for other in loaded:
+        if isinstance(scope.get(other), ModuleType):
+            yield vars(scope[other]).get(name)
+
+
+def _function(value: Any) -> Any:
+    """The function inside decorators, partials and methods."""
+    while True:
+        if isinstance(value, (staticmethod, classmethod)) or inspect.ismethod(value):
+            value = value.__func__
+        elif isinstance(value, (FunctionType, functools.partial)) and "__wrapped__" in vars(value):
+            value = vars(value)["__wrapped__"]
+        elif isinstance(value, functools.partial):
+            value = value.func
+        else:
+            return value
+
+
+def _is_opaque(function: FunctionType) -> bool:
+    home = f"{function.__module__}."
+    return home.startswith(_OPAQUE) and not home.startswith("torch.fx.graph_module.")
+
+
+@functools.lru_cache(maxsize=4096)
+def _scan(code: CodeType) -> tuple[Counter[str], frozenset[str]]:
+    names: Counter[str] = Counter()
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in _LOADS:
+            names[instruction.argval] += 1
+        elif instruction.opname == "BINARY_OP" and instruction.argrepr.startswith("@"):
+            names["matmul"] += 1
+    words: set[str] = set()
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            inner_names, inner_words = _scan(constant)
+            names += inner_names
+            words |= inner_words
+        parts = constant if isinstance(constant, tuple) else (constant,)
+        words.update(part for part in parts if isinstance(part, str))
+    return names, frozenset(words)

@@ -1,0 +1,80 @@
+"""Modules whose own code calls SDPA, or takes a softmax and multiplies it by values."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from . import patches
+from .code import code_of
+from .layer import LAYER_ATTRIBUTE, Finding, Layer
+from .scope import Scope, pause_scopes, resume_scopes
+
+MECHANISM = "intercepted calls"
+
+_NAMED = re.compile(r"(Attention|Attn|MHA|MHSA|MSA)(Rope|Cl|V\d+|\d[dD]|Block|Layer)?$")
+_MENTIONED = re.compile(r"(?i)attention|attn")
+_OVER_CHANNELS = re.compile(r"XCA|CrossCovariance|Channel\w*(Attention|Attn)")
+_OVER_EXPERTS = re.compile(r"Rout(er|ing)|Gat(e|ing)|Mo[eE]|Expert")
+_QUERY = re.compile(r"(?i)(to_|w_?|linear_|fc_)?(q|query|qkv|query_key_value)(_?proj|_lin\w*)?")
+_FUSED = ("scaled_dot_product_attention", "multi_head_attention_forward")
+_PRODUCTS = ("matmul", "bmm", "mm", "baddbmm", "einsum")
+
+
+def is_named_attention(module: nn.Module) -> bool:
+    return bool(_NAMED.search(type(module).__name__))
+
+
+def examine(module: nn.Module) -> Finding | None:
+    names, title = code_of(module).names, type(module).__name__
+    fused = any(name in names for name in _FUSED)
+    products = sum(names[name] for name in _PRODUCTS)
+    declared = _declares_attention(module)
+    if not fused:
+        if not _takes_softmax(module, look_inside=declared and products > 0):
+            return None
+        # Without a telling name, it takes two products: queries by keys, and weights by values.
+        if not declared and (products < 2 or _OVER_EXPERTS.search(title)):
+            return None
+        if products == 0:
+            return Finding("its softmax feeds no matrix product")
+    return Finding("it attends over channels, not tokens" if _OVER_CHANNELS.search(title) else None)
+
+
+def attach(module: nn.Module, layer: Layer) -> None:
+    patches.set_attribute(module, "_proattention_declared", _declares_attention(module))
+    patches.wrap_method(module, "forward", _intercepted)
+
+
+def shield(module: nn.Module) -> None:
+    """Keep an enclosing layer from taking this layer's attention for its own."""
+    patches.keep_hook(module, module.register_forward_pre_hook(pause_scopes))
+    patches.keep_hook(module, module.register_forward_hook(resume_scopes, always_call=True))
+
+
+def _intercepted(module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    layer = getattr(module, LAYER_ATTRIBUTE, None)
+    if layer is None or layer.pauses:
+        return forward(*args, **kwargs)
+    scope = Scope(layer.settings, module._proattention_declared, (*args, *kwargs.values()))
+    with scope:
+        output = forward(*args, **kwargs)
+    scope.report(layer)
+    return scope.with_reweighted(output)
+
+
+def _declares_attention(module: nn.Module) -> bool:
+    named = is_named_attention(module) or _MENTIONED.search(type(module).__name__)
+    return bool(named) or any(map(_QUERY.fullmatch, module._modules))
+
+
+def _takes_softmax(module: nn.Module, look_inside: bool) -> bool:
+    """In its own code, or in a child that is no attention layer itself."""
+    if isinstance(module, nn.Softmax) or "softmax" in code_of(module).names:
+        return True
+    return any(
+        isinstance(child, nn.Softmax)
+        or (look_inside and _takes_softmax(child, True) and examine(child) is None)
+        for child in module.children()
+    )

@@ -1,0 +1,219 @@
+"""Hugging Face layers that look their attention function up by the name in their config.
+
+The model's config is never changed. Each defended layer gets a view of it that answers with our
+name. So a model that shares the config stays plain, masks keep the format that any hand-written
+attention beside these layers expects, and a later `set_attn_implementation` removes nothing.
+"""
+
+import functools
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._errors import InputError
+from .._ops import dispatch, reference
+from .._ops.call import Call, make_call
+from .._ops.dispatch import Choice
+from .._ops.functional import aggregate_with
+from .._ops.scores import capped_scores, softmax_weights
+from .._settings import Settings
+from . import patches, repeats
+from .banded_mask import BandedMask, banded_mask
+from .code import code_of, words_of
+from .layer import Finding, Layer
+
+MECHANISM = "attention interface"
+NAME = "proattention"
+MASK_FORMATS = ("sdpa", "eager", None)
+
+# Keywords that the eager and SDPA functions receive and that leave their result alone. Windows and
+# packed sequences are in the mask already.
+_HARMLESS = frozenset({
+    "cache_position", "cu_seq_lens_k", "cu_seq_lens_q", "deterministic", "max_length_k",
+    "max_length_q", "output_attentions", "output_hidden_states", "position_embeddings",
+    "position_ids", "return_dict", "sliding_window", "use_cache",
+})  # fmt: skip
+_SPARSE = frozenset({"indices", "block_indices"})
+_PAGED = frozenset({"cache", "read_index", "write_index", "block_table"})
+_PLAIN = Settings(steps=0)
+
+
+class ConfigView:
+    """A config that names our attention and mask functions, and is otherwise the real one."""
+
+    _real: Any
+    _layer: Layer | None
+    _significant: frozenset[str]  # keywords that may change the plain layer's result
+
+    def __init__(
+        self, real: Any, layer: Layer | None = None, significant: frozenset[str] = frozenset()
+    ) -> None:
+        _register()  # here, so that unpickling in a fresh process does it too
+        vars(self).update(_real=real, _layer=layer, _significant=significant)
+
+    @property
+    def _attn_implementation(self) -> str | None:
+        paused = self._layer is not None and self._layer.pauses > 0
+        return self._real._attn_implementation if paused else NAME
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._real, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._real, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ConfigView, (self._real, self._layer, self._significant)
+
+
+def real_config(module: nn.Module) -> Any:
+    config = vars(module).get("config")
+    return config._real if isinstance(config, ConfigView) else config
+
+
+def examine(module: nn.Module) -> Finding | None:
+    config = real_config(module)
+    if not hasattr(config, "_attn_implementation"):
+        return None
+    if "ALL_ATTENTION_FUNCTIONS" not in code_of(module).names:
+        return None
+    known = config._attn_implementation in MASK_FORMATS
+    return Finding(None if known else _unknown_format(config._attn_implementation))
+
+
+def attach(module: nn.Module, layer: Layer) -> None:
+    view = ConfigView(real_config(module), layer, _significant_keywords(module))
+    patches.set_attribute(module, "config", view)
+
+
+def _significant_keywords(module: nn.Module) -> frozenset[str]:
+    """Those that the layer passes itself, or that a function we stand in for reads.
+
+    Any other keyword is a caller's stray, which the plain model ignores too.
+    """
+    from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+    code = code_of(module)
+    eager = [function for function in code.functions if "eager" in function.__name__]
+    words = code.words.union(_SPARSE, _PAGED, *map(words_of, (sdpa_attention_forward, *eager)))
+    in_mask = _SPARSE if "build_attention_mask_from_topk" in code.names else frozenset()
+    return words - _HARMLESS - in_mask
+
+
+@functools.cache
+def _register() -> None:
+    from transformers import AttentionInterface, AttentionMaskInterface
+
+    AttentionInterface.register(NAME, robust_attention)
+    AttentionMaskInterface.register(NAME, banded_mask)
+
+
+def _unknown_format(implementation: str) -> str:
+    return (
+        f"its masks are made for {implementation!r}; call "
+        'model.set_attn_implementation("sdpa") or "eager" first'
+    )
+
+
+def robust_attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None = None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    is_causal: bool | None = None,
+    position_bias: Tensor | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    sinks: Tensor | None = None,
+    **kwargs: Any,
+) -> tuple[Tensor, Tensor | None]:
+    """The function that transformers calls. It returns (batch, queries, heads, size)."""
+    view = module.config
+    if type(view) is not ConfigView or view._layer is None:
+        raise InputError(f"do not choose {NAME!r} by name; call proattention.robustify(model)")
+    layer, config = view._layer, view._real
+    implementation = config._attn_implementation
+    _check_call(view, layer, implementation, kwargs)
+    settings = repeats.settings_now(layer, kwargs) or _PLAIN
+
+    first = last = None
+    if type(attention_mask) is BandedMask:
+        attention_mask, first, last = attention_mask.parts(query.shape[2], key.shape[2])
+    elif attention_mask is None and implementation == "sdpa" and query.shape[2] > 1:
+        last = (
+            0 if (getattr(module, "is_causal", True) if is_causal is None else is_causal) else None
+        )
+    keep, bias = _keep_and_bias(attention_mask, position_bias)
+    if query.shape[0] != key.shape[0]:  # learned queries, shared by the batch
+        batch = max(query.shape[0], key.shape[0])
+        query, key, value = (x.expand(batch, -1, -1, -1) for x in (query, key, value))
+    if not query.dtype == key.dtype == value.dtype:
+        query, key = query.to(value.dtype), key.to(value.dtype)
+    call = make_call(
+        query, key, value, settings, keep=keep, bias=bias, sinks=s_aux, first_diagonal=first,
+        last_diagonal=last, scale=scaling, softcap=softcap,
+        dropout_p=dropout if module.training or implementation == "sdpa" else 0.0,
+    )  # fmt: skip
+
+    weights = None
+    if sinks is not None:
+        output, weights = _attend_with_token_sinks(call, settings, sinks)
+        choice = Choice("reference", "each token has its own attention sink")
+    elif _wants_weights(config, kwargs):
+        output, weights = reference.attend_with_weights(call)
+        choice = Choice("reference", "output_attentions needs the dense weights")
+    else:
+        output, choice = dispatch.attend(call, settings.backend)
+    if not torch.compiler.is_compiling():
+        layer.choice = choice
+    return output.transpose(1, 2).contiguous(), weights
+
+
+def _check_call(
+    view: ConfigView, layer: Layer, implementation: Any, kwargs: dict[str, Any]
+) -> None:
+    if implementation not in MASK_FORMATS:
+        raise InputError(f"cannot defend {layer.path}: {_unknown_format(implementation)}")
+    for name, value in kwargs.items():
+        if value is not None and name in view._significant:
+            raise InputError(
+                f"cannot defend {layer.path}: its attention takes the keyword {name!r}, which may "
+                "change the result and which proattention does not implement"
+            )
+
+
+def _keep_and_bias(mask: Tensor | None, bias: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    if mask is None or mask.dtype == torch.bool:
+        return mask, bias
+    return None, mask if bias is None else mask + bias
+
+
+def _wants_weights(config: Any, kwargs: dict[str, Any]) -> bool:
+    asked = kwargs.get("output_attentions")
+    if asked is not None:
+        return bool(asked)
+    if getattr(config, "_output_attentions", False):
+        return True
+    # Some models do not hand the keyword down, and collect the weights by hooks.
+    capturing = sys.modules.get("transformers.utils.output_capturing")
+    collected = capturing._active_collector.get() if capturing else None
+    return any("attentions" in name for name in collected or ())
+
+
+def _attend_with_token_sinks(
+    call: Call, settings: Settings, sinks: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`sinks` is (batch, heads, queries, 1). The kernels take only one sink for each head."""
+    group = call.query.shape[1] // call.key.shape[1]
+    key, value = (x.repeat_interleave(group, 1) for x in (call.key, call.value))
+    scores = capped_scores(call._replace(key=key)).float() - sinks
+    at_zero = call._replace(sinks=scores.new_zeros(scores.shape[1]))
+    weights = nn.functional.dropout(softmax_weights(scores, at_zero), call.dropout_p)
+    return aggregate_with(settings, weights.to(value.dtype), value)

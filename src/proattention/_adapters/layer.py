@@ -1,0 +1,77 @@
+"""What an adapter is, and the state that it leaves on an attention module."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from torch import nn
+
+from .._errors import InputError
+from .._ops.dispatch import Choice
+from .._settings import Settings
+
+LAYER_ATTRIBUTE = "_proattention"
+
+
+class UndefendedWarning(UserWarning):
+    """Some attention runs, or will be reloaded, without the defence."""
+
+
+@dataclass(eq=False)
+class Layer:
+    """The defence of one attention module. It holds no tensor and no module."""
+
+    path: str
+    mechanism: str
+    # An entry for each time that one pass runs the module: one, except in ALBERT. None is plain.
+    uses: tuple[Settings | None, ...]
+    peers: list["Layer"] = field(repr=False)  # all layers of the same `robustify` call
+    pauses: int = 0  # open `disabled` blocks
+    choice: Choice | None = None  # what served the last uncompiled call
+    miss: str | None = None  # why a call left attention plain
+
+    @property
+    def settings(self) -> Settings:
+        return next(settings for settings in self.uses if settings is not None)
+
+    def report_miss(self, reason: str) -> None:
+        """Say that a call left attention plain: a warning, or an error if no layer is left."""
+        known, self.miss = self.miss is not None, reason
+        name = self.path or "the model"
+        if all(peer.miss is not None and peer.choice is None for peer in self.peers):
+            raise InputError(
+                f"no attention layer is defended: {name} cannot be reached, because {reason}. "
+                "Call restore(model) to run it plain, or use proattention.attention in its code."
+            )
+        if not known:
+            warnings.warn(f"{name} runs undefended: {reason}", UndefendedWarning, stacklevel=2)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # No `disabled` block would ever end for a copy made inside one.
+        return {**vars(self), "pauses": 0}
+
+
+def layer_of(module: nn.Module) -> Layer | None:
+    return vars(module).get(LAYER_ATTRIBUTE)
+
+
+class Finding(NamedTuple):
+    """An adapter's word that a module holds attention."""
+
+    obstacle: str | None = None  # why it cannot be defended, if it cannot
+
+
+class Adapter(Protocol):
+    """A Python module that handles one kind of attention module. `discovery` lists them."""
+
+    MECHANISM: str
+
+    def examine(self, module: nn.Module) -> Finding | None:
+        """None unless the module is of this kind. It changes nothing."""
+
+    def attach(self, module: nn.Module, layer: Layer) -> None:
+        """Defend the module, changing it only through `patches`.
+
+        From then on it must run as before while `layer.pauses` is above 0, and otherwise use
+        `layer.settings` and, unless it is being compiled, set `layer.choice`.
+        """

@@ -1,0 +1,85 @@
+"""Reversible changes to one module. Their record lives on it, so copies and pickles keep it."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+from torch.utils.hooks import RemovableHandle
+
+_RECORD = "_proattention_patches"
+
+
+@dataclass
+class _Record:
+    before: dict[str, Any] = field(default_factory=dict)  # lacks the names that were not set
+    after: dict[str, Any] = field(default_factory=dict)
+    hooks: list[RemovableHandle] = field(default_factory=list)
+
+
+def _record(module: nn.Module) -> _Record:
+    return vars(module).setdefault(_RECORD, _Record())
+
+
+def set_attribute(module: nn.Module, name: str, value: Any) -> None:
+    """Set a plain attribute, or `__class__`, until `revert`."""
+    record = _record(module)
+    if name not in record.after and (name == "__class__" or name in vars(module)):
+        record.before[name] = getattr(module, name)
+    record.after[name] = value
+    object.__setattr__(module, name, value)
+
+
+def wrap_method(module: nn.Module, name: str, wrapper: Callable[..., Any]) -> None:
+    """Route a method through `wrapper(module, method, *args, **kwargs)`, keeping its signature."""
+    if name == "forward" and "_old_forward" in vars(module):
+        name = "_old_forward"  # inside accelerate's hook, so that removing that keeps ours
+    method = getattr(module, name)
+    wrapped = functools.partial(wrapper, module, method)
+    vars(wrapped).update(__wrapped__=method, __name__=name, __doc__=method.__doc__)
+    set_attribute(module, name, wrapped)
+
+
+def keep_hook(module: nn.Module, handle: RemovableHandle) -> None:
+    _record(module).hooks.append(handle)
+
+
+def overwritten(module: nn.Module) -> str | None:
+    """The name of an attribute of ours that something else has since replaced."""
+    record = vars(module).get(_RECORD)
+    for name, ours in record.after.items() if record else ():
+        if not any(_leads_to(getattr(module, slot, None), ours) for slot in _slots(name)):
+            return name
+    return None
+
+
+def revert(module: nn.Module) -> None:
+    """Undo every change. What others have replaced since stays as they left it."""
+    record = vars(module).get(_RECORD)
+    if record is None:
+        return
+    for handle in record.hooks:
+        handle.remove()
+    for name, ours in record.after.items():
+        for slot in _slots(name):
+            if getattr(module, slot, None) is not ours:
+                continue
+            if name in record.before:
+                object.__setattr__(module, slot, record.before[name])
+            elif slot != name:
+                object.__setattr__(module, slot, ours.__wrapped__)
+            else:
+                del vars(module)[slot]
+    del vars(module)[_RECORD]
+
+
+def _slots(name: str) -> tuple[str, ...]:
+    """accelerate moves a forward method between these two as its hooks come and go."""
+    return ("forward", "_old_forward") if name in ("forward", "_old_forward") else (name,)
+
+
+def _leads_to(current: Any, ours: Any) -> bool:
+    while current is not None and current is not ours:
+        current = getattr(current, "__wrapped__", None)
+    return current is ours

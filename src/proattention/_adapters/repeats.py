@@ -1,0 +1,61 @@
+"""ALBERT runs one attention module at every depth. Each depth still gets its own settings."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from .._errors import InputError
+from .._settings import Settings
+from . import patches
+from .layer import Layer, layer_of
+
+# The count travels with the pass, as a keyword, so threads and interrupts cannot disturb it.
+_COUNTS = "proattention_counts"
+
+
+def uses_by_module(model: nn.Module) -> dict[nn.Module, int]:
+    """How often one pass runs each module, for those that it may run more than once."""
+    uses: dict[nn.Module, int] = {}
+    for stack in filter(_is_stack, model.modules()):
+        groups, depth = stack.get_submodule("albert_layer_groups"), _depth(stack)
+        count = len(list(groups.children()))
+        for index, group in enumerate(groups.children()):
+            runs = sum(int(step / (depth / count)) == index for step in range(depth))
+            uses |= dict.fromkeys(group.modules(), max(runs, 1))
+    return uses
+
+
+def prepare(module: nn.Module) -> None:
+    if _is_stack(module) and any(_varies(layer_of(each)) for each in module.modules()):
+        patches.wrap_method(module, "forward", _count_uses)
+
+
+def settings_now(layer: Layer, kwargs: dict[str, Any]) -> Settings | None:
+    """The settings for this run of the layer, which it counts."""
+    if len(layer.uses) == 1:
+        return layer.uses[0]
+    counts = kwargs.get(_COUNTS)
+    if counts is None:
+        if _varies(layer):
+            raise InputError(f"{layer.path} has settings by depth, so run the whole encoder")
+        return layer.uses[0]
+    use = counts.get(layer.path, 0)
+    counts[layer.path] = use + 1
+    return layer.uses[use]
+
+
+def _is_stack(module: nn.Module) -> bool:
+    return "albert_layer_groups" in module._modules
+
+
+def _depth(stack: Any) -> int:
+    return stack.config.num_hidden_layers
+
+
+def _varies(layer: Layer | None) -> bool:
+    return layer is not None and not all(each is layer.uses[0] for each in layer.uses)
+
+
+def _count_uses(_: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return forward(*args, **kwargs, **{_COUNTS: {}})

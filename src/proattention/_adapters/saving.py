@@ -1,0 +1,82 @@
+"""Make `save_pretrained` write the defence into config.json."""
+
+import copy
+import inspect
+import sys
+import warnings
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from torch import nn
+
+from .._config import SAVED_KEY, Config, config_from_layers
+from . import interface, patches
+from .discovery import find_sites
+from .layer import UndefendedWarning, layer_of
+
+# Saved as the attention implementation. Nothing registers it, so `from_pretrained` raises an error
+# that quotes it, where it would otherwise return an undefended model.
+MARKER = "defended: open this model with proattention.load"
+
+_saving = ContextVar("saving", default=False)
+
+
+def current_config(model: nn.Module, prefix: str = "") -> Config | None:
+    """The defence that the model has now, with `prefix` dropped from its paths."""
+    layers = {}
+    for site in find_sites(model):
+        layer = layer_of(site.module)
+        if layer is not None:
+            # A shared layer that was defended alone knows of just one use.
+            uses = layer.uses if len(layer.uses) == site.uses else (layer.settings,) * site.uses
+            layers |= dict(zip(site.names, uses, strict=True))
+        elif site.obstacle is None:
+            layers |= dict.fromkeys(site.names)
+    if not any(layers.values()):
+        return None
+    if all(name.startswith(prefix) for name in layers):
+        layers = {name.removeprefix(prefix): settings for name, settings in layers.items()}
+    return config_from_layers(layers)
+
+
+def prepare(module: nn.Module) -> None:
+    modeling = sys.modules.get("transformers.modeling_utils")
+    if modeling is not None and isinstance(module, modeling.PreTrainedModel):
+        patches.wrap_method(module, "save_pretrained", _save_with_defence)
+
+
+def watch(module: nn.Module) -> None:
+    """Warn if this layer is saved by a `save_pretrained` that is not ours."""
+    patches.keep_hook(module, module.register_state_dict_pre_hook(_warn_if_dropped))
+
+
+def _save_with_defence(model: Any, save: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    # Without the base model's prefix, the paths also fit the same weights under another head.
+    defence = current_config(model, f"{model.base_model_prefix}.")
+    if defence is None or getattr(model, "_hf_peft_config_loaded", False):  # no config is written
+        return save(*args, **kwargs)
+    config = interface.real_config(model)
+    marked = copy.copy(config)  # another model may share the real one
+    vars(marked).update({SAVED_KEY: defence.to_dict(), "attn_implementation": MARKER})
+    token = _saving.set(True)
+    try:
+        model.config = marked
+        return save(*args, **kwargs)
+    finally:
+        model.config = config
+        _saving.reset(token)
+
+
+def _warn_if_dropped(*_: Any) -> None:
+    frame = None if _saving.get() else inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "save_pretrained":
+        frame = frame.f_back
+    if frame is not None:
+        warnings.warn(
+            "the saved folder will not hold the defence, because it is an adapter's, or because "
+            "robustify was called on only a part of this model. Keep the settings with "
+            "status(model).config.save(folder), and robustify again after loading.",
+            UndefendedWarning,
+            stacklevel=1,
+        )

@@ -1,0 +1,207 @@
+"""Intercept the torch calls of one attention module, for the length of one forward call."""
+
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+
+from .._errors import InputError
+from .._ops.dispatch import Choice
+from .._ops.functional import aggregate_with, attention_with
+from .._settings import COEFFICIENTS_PER_HEAD, Settings
+from .layer import Layer
+from .weights import Weights, einsum_product, follow, matrix_product
+
+_PRODUCTS = frozenset({"matmul", "bmm", "mm", "baddbmm", "einsum"})
+_DENSE = Choice("reference", "the layer's own code makes the dense attention weights")
+
+
+def _without_dispatch(function: Any) -> Any:
+    """A copy of a torch function that runs its own body under a mode, which then sees inside.
+
+    `torch.overrides.redispatch_function` does this, but older torch lacks it.
+    """
+    scope = function.__globals__ | {"has_torch_function": lambda _: False}
+    return FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
+
+
+_multi_head_attention = _without_dispatch(functional.multi_head_attention_forward)
+
+
+class Scope(TorchFunctionMode):
+    """Replaces SDPA, and the product of a softmax's output with values."""
+
+    def __init__(self, settings: Settings, declared: bool, inputs: tuple[Any, ...]) -> None:
+        super().__init__()
+        self.settings = settings
+        self.declared = declared  # the module is called attention, or projects queries
+        self.inputs = inputs
+        self.pauses = 0  # attention layers inside this one that are running now
+        self.delegated = False
+        self.scored = False  # two activations were multiplied, as queries and keys are
+        self.tracked: list[Weights] = []
+        self.unused: list[int] = []  # softmaxes that no robust product has read
+        self.reweighted: list[tuple[tuple[int, ...], Tensor]] = []
+        self.choice: Choice | None = None
+        self.miss: str | None = None
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self.pauses:
+            return func(*args, **kwargs)
+        name = getattr(func, "__name__", "").partition(".")[0].strip("_")
+        if name == "scaled_dot_product_attention":
+            return self._fused(func, *args, **kwargs)
+        if name == "multi_head_attention_forward":
+            return self._multi_head(*args, **kwargs)
+        if name in _PRODUCTS:
+            replaced = self._product(name, args, kwargs)
+            return func(*args, **kwargs) if replaced is None else replaced
+        output = func(*args, **kwargs)
+        if name == "softmax":
+            self._start(output, args[1] if len(args) > 1 else kwargs.get("dim"))
+        elif self.tracked and isinstance(output, Tensor):
+            inputs = [found for found in map(self._find, args) if found is not None]
+            followed = follow(func, name, args, kwargs, inputs, output) if inputs else None
+            if followed is not None:
+                self.tracked.append(followed)
+            elif inputs and output is inputs[0].tensor:  # changed in place, in an unknown way
+                self.tracked.append(inputs[0]._replace(altered=True))
+        return output
+
+    def report(self, layer: Layer) -> None:
+        """Record how the call went. Attention that stayed plain is never passed over."""
+        miss = self.miss
+        if miss is None and self.unused:
+            miss = "the output of its softmax reaches no product with values that can be replaced"
+        if miss is None and self.choice is None and not self.delegated:
+            miss = "it ran neither SDPA nor a softmax over query-key products"
+        if self.choice is not None and not torch.compiler.is_compiling():
+            layer.choice = self.choice
+        if miss is not None:
+            layer.report_miss(miss)
+
+    def with_reweighted(self, output: Any) -> Any:
+        """The module's output, with the reweighted attention wherever it holds the plain one."""
+        if type(output) in (tuple, list):
+            return type(output)([self.with_reweighted(each) for each in output])
+        found = self._find(output)
+        if found is not None and found.in_order:
+            for sources, weights in self.reweighted:
+                if sources == found.sources and weights.numel() == output.numel():
+                    return weights.reshape(output.shape).to(output.dtype)
+        return output
+
+    def _find(self, value: Any) -> Weights | None:
+        if isinstance(value, Tensor):
+            for weights in reversed(self.tracked):
+                if weights.tensor is value:
+                    return weights
+        return None
+
+    def _start(self, output: Tensor, dim: int | None) -> None:
+        # Other softmaxes choose among experts or classes.
+        if dim is not None and (self.scored or (self.declared and self.choice is None)):
+            source = len(self.tracked)
+            self.tracked.append(Weights(output, dim % output.dim() - output.dim(), (source,)))
+            if self.scored:
+                self.unused.append(source)
+
+    def _fused(
+        self, sdpa: Any, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any
+    ) -> Tensor:
+        if self._is_over_channels(query.shape[-2], value):
+            return sdpa(query, key, value, *args, **kwargs)
+        output, self.choice = attention_with(self.settings, query, key, value, *args, **kwargs)
+        # Callers `view` the output, so it needs SDPA's layout, which follows the query's.
+        return output.contiguous() if query.is_contiguous() else output
+
+    def _multi_head(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
+        average = kwargs.get("average_attn_weights", True)
+        with self:
+            output, weights = _multi_head_attention(
+                *args, **kwargs | {"average_attn_weights": False}
+            )
+        weights = self.with_reweighted(weights)
+        return output, weights.mean(-3) if weights is not None and average else weights
+
+    def _product(self, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
+        operands = args[1:] if name in ("einsum", "baddbmm") else args
+        if name == "einsum" and len(operands) == 1 and not isinstance(operands[0], Tensor):
+            operands = operands[0]
+        operands = [x for x in (*operands, *kwargs.values()) if isinstance(x, Tensor)]
+        found = [self._find(x) for x in operands]
+        if all(each is None for each in found):
+            self.scored = self.scored or not any(isinstance(x, nn.Parameter) for x in operands)
+            return None
+        if len(operands) != 2 or name == "baddbmm" or kwargs.get("out") is not None:
+            return None
+        on_left = found[0] is not None
+        weights, values = found[0] or found[1], operands[1 if on_left else 0]
+        assert weights is not None
+        if isinstance(values, nn.Parameter) or self._is_negative(weights):
+            return None
+
+        def aggregate(dense: Tensor, values: Tensor) -> Tensor:
+            return self._aggregate(dense, values, weights)
+
+        if name == "einsum":
+            return einsum_product(args[0], weights, values, on_left, aggregate)
+        return matrix_product(weights, values, on_left, aggregate)
+
+    def _aggregate(self, dense: Tensor, values: Tensor, origin: Weights) -> Tensor:
+        if self._is_over_channels(dense.shape[-2], values):
+            return dense @ values
+        if self.settings.backend not in ("auto", "reference"):
+            raise InputError(
+                f"the {self.settings.backend} back end cannot serve this call: {_DENSE.reason}"
+            )
+        heads = len(self.settings.coefficients) // COEFFICIENTS_PER_HEAD
+        folded = heads > 1 and dense.dim() == values.dim() == 3 and len(dense) % heads == 0
+        if folded:  # (batch x heads, queries, keys), as `bmm` wants it
+            dense, values = dense.unflatten(0, (-1, heads)), values.unflatten(0, (-1, heads))
+        output, reweighted = aggregate_with(self.settings, dense, values)
+        self.choice, self.scored = _DENSE, False
+        self.unused = [source for source in self.unused if source not in origin.sources]
+        if dense.shape[-1] == origin.tensor.shape[-1] and origin.keys == -1 and origin.in_order:
+            self.reweighted.append((origin.sources, reweighted))
+        return output.flatten(0, 1) if folded else output
+
+    def _is_negative(self, weights: Weights) -> bool:
+        if weights.altered and not torch.compiler.is_compiling() and (weights.tensor < 0).any():
+            self.miss = "some of its attention weights are negative"
+            return True
+        return False
+
+    def _is_over_channels(self, queries: int, values: Tensor) -> bool:
+        """Whether the rows of `values` are the input's channels, and its columns the tokens."""
+        given = next((x for x in self.inputs if isinstance(x, Tensor)), None)
+        if given is None or given.dim() not in (3, 4) or values.dim() != 4:
+            return False
+        batch, heads, keys, size = values.shape
+        channels = (given.shape[-1], given.shape[1 if given.dim() == 4 else -1])
+        whole = batch == given.shape[0] and values.numel() == given.numel()
+        if whole and heads > 1 and queries == keys != size and heads * keys in channels:
+            self.miss = "it attends over channels, not tokens"
+            return True
+        return False
+
+
+def pause_scopes(*_: Any) -> None:
+    _add_pause(1)
+
+
+def resume_scopes(*_: Any) -> None:
+    _add_pause(-1)
+
+
+def _add_pause(change: int) -> None:
+    for mode in _get_current_function_mode_stack():
+        if isinstance(mode, Scope):
+            mode.pauses += change
+            mode.delegated = True

@@ -1,0 +1,235 @@
+"""Put the defence on a model, pause it, and take it off."""
+
+import dataclasses
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from torch import nn
+
+from ._adapters import handwritten, interface, long_inputs, patches, repeats, saving, torch_nn
+from ._adapters.discovery import Site, find_sites
+from ._adapters.layer import LAYER_ATTRIBUTE, Layer, UndefendedWarning, layer_of
+from ._config import Config, Selectors, settings_by_layer
+from ._errors import InputError
+from ._penalties import MCP, Huber, Penalty, PerHead
+from ._settings import COEFFICIENTS_PER_HEAD, Backend, Gradient, PenaltyLike, Settings
+
+Model = TypeVar("Model", bound=nn.Module)
+Plan = list[tuple[Site, Layer]]
+
+# Each sees every module that has a defended layer inside it.
+_SURROUNDINGS = (repeats.prepare, long_inputs.prepare, torch_nn.prepare, saving.prepare)
+_NAMES_IN_A_MESSAGE = 8
+_pausing = threading.Lock()
+
+
+def robustify(
+    model: Model,
+    penalty: PenaltyLike | Config | None = None,
+    *,
+    steps: int | None = None,
+    step_size: PerHead | None = None,
+    layers: Selectors | None = None,
+    gradient: Gradient | None = None,
+    backend: Backend | None = None,
+) -> Model:
+    """Make the model's attention robust, in place, and return the model.
+
+    No weight and no other model changes. A second call replaces the settings of the first, and a
+    call that raises changes nothing.
+
+    Args:
+        penalty: A penalty, its name, a list with one per head, or a `Config`, whose values the
+            other arguments replace. None is a mild default for this kind of model, which may
+            change between releases; `status(model).config` pins it.
+        steps: How often to reweight: 3 unless given. 0 is plain attention.
+        step_size, gradient, backend: As in `attention`.
+        layers: The layers to defend: row numbers of `status`, or globs of module paths.
+
+    Raises:
+        ValueError: For bad settings, or if no attention layer can be reached.
+
+    Warns:
+        UndefendedWarning: Naming the chosen layers that cannot be reached.
+    """
+    check_model(model)
+    given: dict[str, Any] = {
+        "steps": steps, "step_size": step_size, "layers": layers, "gradient": gradient,
+        "backend": backend,
+    }  # fmt: skip
+    config = penalty if isinstance(penalty, Config) else Config(penalty)
+    if config.penalty is None:
+        given["penalty"] = default_penalty(model)
+    config = dataclasses.replace(config, **{k: v for k, v in given.items() if v is not None})
+
+    sites = find_sites(model)
+    plan = _plan(model, sites, config)
+    earlier = [(site, layer) for site in sites if (layer := layer_of(site.module)) is not None]
+    try:
+        _install(model, sites, plan)
+    except BaseException:
+        _install(model, sites, earlier)
+        raise
+    return model
+
+
+def default_penalty(model: nn.Module) -> Penalty:
+    """A mild penalty. The paper's MCP(4) lowers worst-case accuracy, and wrecks decoders."""
+    modules = list(model.modules())
+    reads_text = {
+        module.main_input_name == "input_ids" and not module.config.is_encoder_decoder
+        for module in modules
+        if "config" in vars(module) and hasattr(type(module), "main_input_name")
+    }
+    decodes = any(
+        vars(module).get("is_causal") is True or hasattr(type(module), "generate")
+        for module in modules
+    )
+    kinds = {getattr(interface.real_config(module), "model_type", None) for module in modules}
+    is_text_encoder = reads_text == {True} and not decodes and not any(map(_is_causal_lm, kinds))
+    return MCP(gamma=2) if is_text_encoder else Huber(delta=4)
+
+
+def _is_causal_lm(model_type: str | None) -> bool:
+    """For decoders with hand-written attention and no language head, which give no other sign."""
+    if model_type is None:
+        return False
+    from transformers.models.auto import modeling_auto as auto
+
+    return (
+        model_type in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        and model_type not in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    )
+
+
+def restore(model: Model) -> Model:
+    """Remove the defence, and return the model. It then behaves as before, bit for bit."""
+    check_model(model)
+    for module in model.modules():
+        patches.revert(module)
+    return model
+
+
+@contextmanager
+def disabled(model: Model) -> Iterator[Model]:
+    """Run the model plain inside a `with` block. This holds for every thread that uses it."""
+    check_model(model)
+    layers = _layers(model)
+    _add_pause(layers, 1)
+    try:
+        yield model
+    finally:
+        _add_pause(layers, -1)
+
+
+def is_robustified(model: nn.Module) -> bool:
+    """Whether any layer has the defence, even if it is disabled just now."""
+    return bool(_layers(model))
+
+
+def config_of(model: nn.Module) -> Config | None:
+    """Settings that give a plain copy of the model the same defence; None if it has none."""
+    return saving.current_config(model)
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        inner = isinstance(getattr(model, "model", None), nn.Module)
+        hint = "; pass its .model" if inner else ""
+        raise InputError(f"the model must be a torch.nn.Module; got {type(model).__name__}{hint}")
+
+
+def _layers(model: nn.Module) -> list[Layer]:
+    return [layer for layer in map(layer_of, model.modules()) if layer is not None]
+
+
+def _add_pause(layers: list[Layer], change: int) -> None:
+    with _pausing:
+        for layer in layers:
+            layer.pauses += change
+
+
+def _plan(model: nn.Module, sites: list[Site], config: Config) -> Plan:
+    """The layers to attach. Every error and warning comes from here, before any change."""
+    if not sites:
+        raise InputError(
+            f"found no attention layer in {type(model).__name__}, so there is nothing to defend. "
+            "If it has one, call proattention.attention or proattention.aggregate in its code."
+        )
+    chosen = iter(settings_by_layer(config, [name for site in sites for name in site.names]))
+    plan: Plan = []
+    peers: list[Layer] = []
+    missed = []
+    for site in sites:
+        shared: dict[Settings | None, Settings | None] = {}  # equal settings become one object
+        uses = tuple(shared.setdefault(each := next(chosen), each) for _ in site.names)
+        if not any(uses):
+            continue
+        if site.adapter is None or site.obstacle is not None:
+            missed.append(site)
+            continue
+        for settings in filter(None, shared):
+            _check_heads(site, settings)
+        peers.append(Layer(site.path, site.adapter.MECHANISM, uses, peers))
+        plan.append((site, peers[-1]))
+    if not plan:
+        raise InputError(f"no attention layer can be defended: {_listed(missed)}")
+    if missed:
+        warnings.warn(
+            f"{len(missed)} of {len(missed) + len(plan)} attention layers stay undefended: "
+            f"{_listed(missed)}. status(model) lists them all.",
+            UndefendedWarning,
+            stacklevel=3,
+        )
+    return plan
+
+
+def _check_heads(site: Site, settings: Settings) -> None:
+    """Catch a wrong count early where the module states its own. The operator has the last word."""
+    given = len(settings.coefficients) // COEFFICIENTS_PER_HEAD
+    for holder in (site.module, interface.real_config(site.module)):
+        counts = {
+            value
+            for name, value in getattr(holder, "__dict__", {}).items()
+            if name.endswith(("heads", "n_head", "nhead")) and type(value) is int
+            and "key" not in name and "kv" not in name
+        }  # fmt: skip
+        if counts and given != 1 and given not in counts:
+            raise InputError(
+                f"the settings are for {given} heads, but {site.path or 'the model'} has "
+                f"{max(counts)}"
+            )
+        if counts:
+            return
+
+
+def _listed(sites: list[Site]) -> str:
+    by_obstacle: dict[str | None, list[str]] = {}
+    for site in sites:
+        by_obstacle.setdefault(site.obstacle, []).append(site.path or type(site.module).__name__)
+    parts = []
+    for obstacle, paths in by_obstacle.items():
+        more = len(paths) - _NAMES_IN_A_MESSAGE
+        shown = ", ".join(paths[:_NAMES_IN_A_MESSAGE]) + (f" and {more} more" if more > 0 else "")
+        parts.append(f"{shown} ({obstacle})")
+    return "; ".join(parts)
+
+
+def _install(model: nn.Module, sites: list[Site], plan: Plan) -> None:
+    restore(model)
+    holders = {site.module for site in sites}
+    for site, layer in plan:
+        assert site.adapter is not None
+        patches.set_attribute(site.module, LAYER_ATTRIBUTE, layer)
+        site.adapter.attach(site.module, layer)
+        saving.watch(site.module)
+    enclosing = [site.module for site, layer in plan if layer.mechanism == handwritten.MECHANISM]
+    for nested in {each for outer in enclosing for each in outer.modules() if each is not outer}:
+        if nested in holders:
+            handwritten.shield(nested)
+    for module in filter(is_robustified, model.modules()):
+        for prepare in _SURROUNDINGS:
+            prepare(module)

@@ -1,0 +1,147 @@
+"""`status`: which attention layers are defended, and by what."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, overload
+
+from torch import nn
+
+from ._adapters import patches
+from ._adapters.discovery import Site, find_sites
+from ._adapters.layer import layer_of
+from ._config import Config
+from ._penalties import Penalty
+from ._robustify import check_model, config_of
+from ._settings import Settings
+
+State = Literal["robust", "disabled", "plain", "missed"]
+
+
+@dataclass(frozen=True)
+class LayerStatus:
+    """One attention layer.
+
+    Attributes:
+        index, name: Either selects it in `layers=`.
+        state: "robust"; "disabled", inside such a block; "plain", if it was not chosen; or
+            "missed", if the defence cannot reach it.
+        settings: Its penalty, steps, step_size, gradient and backend, if it has any.
+        backend: What served its last uncompiled call. None until it has run.
+        reason: Why that back end served, or why the layer is not robust.
+    """
+
+    index: int
+    name: str
+    state: State
+    settings: Settings | None
+    backend: str | None
+    reason: str
+
+    @property
+    def reached(self) -> bool:
+        """Whether the defence is on this layer."""
+        return self.state in ("robust", "disabled")
+
+
+@dataclass(frozen=True, repr=False)
+class Status(Sequence[LayerStatus]):
+    """A row for each attention layer. It prints as a table.
+
+    Attributes:
+        config: Settings that give a plain copy the same defence; None if there is none.
+    """
+
+    layers: tuple[LayerStatus, ...]
+    config: Config | None
+
+    @property
+    def reached(self) -> list[LayerStatus]:
+        return [row for row in self.layers if row.reached]
+
+    @property
+    def missed(self) -> list[LayerStatus]:
+        return [row for row in self.layers if row.state == "missed"]
+
+    @property
+    def summary(self) -> str:
+        """One line, such as "mcp(gamma=4), 3 steps, 6 of 6 layers"."""
+        described = {_describe(row.settings) for row in self.reached}
+        settings = "settings by layer" if len(described) > 1 else min(described, default="plain")
+        missed = f", {len(self.missed)} missed" if self.missed else ""
+        paused = ", disabled" if any(row.state == "disabled" for row in self) else ""
+        return f"{settings}, {len(self.reached)} of {len(self)} layers{missed}{paused}"
+
+    @overload
+    def __getitem__(self, index: int) -> LayerStatus: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[LayerStatus]: ...
+    def __getitem__(self, index: int | slice) -> LayerStatus | Sequence[LayerStatus]:
+        return self.layers[index]
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __repr__(self) -> str:
+        table = [("#", "layer", "state", "settings", "back end", "why")]
+        table += [
+            (
+                str(row.index), row.name or "(the model)", row.state, _describe(row.settings),
+                row.backend or "-", row.reason,
+            )
+            for row in self.layers
+        ]  # fmt: skip
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+        return "\n".join([*lines, self.summary])
+
+
+def status(model: nn.Module) -> Status:
+    """List the model's attention layers, defended or not. Run it first to see the back ends."""
+    check_model(model)
+    rows: list[LayerStatus] = []
+    for site in find_sites(model):
+        rows += list(_rows(site, len(rows)))
+    return Status(tuple(rows), config_of(model))
+
+
+def _rows(site: Site, start: int) -> Iterator[LayerStatus]:
+    layer = layer_of(site.module)
+    miss = site.obstacle
+    if layer is not None:
+        replaced = patches.overwritten(site.module)
+        miss = miss or layer.miss or (replaced and f"its {replaced} was replaced after robustify")
+    for use, name in enumerate(site.names):
+        index = start + use
+        settings = None if layer is None else layer.uses[use % len(layer.uses)]
+        if miss:
+            yield LayerStatus(index, name, "missed", None, None, miss)
+        elif layer is None or settings is None:
+            yield LayerStatus(index, name, "plain", None, None, "not chosen")
+        else:
+            backend, reason = layer.choice or (None, "no uncompiled call yet")
+            state: State = "disabled" if layer.pauses else "robust"
+            yield LayerStatus(index, name, state, settings, backend, reason)
+
+
+def _describe(settings: Settings | None) -> str:
+    if settings is None:
+        return "-"
+    if settings.steps == 0:
+        return "0 steps (plain attention)"
+    penalty = settings.penalty
+    parts = [_penalty(penalty) if isinstance(penalty, Penalty) else "penalty by head"]
+    parts.append("1 step" if settings.steps == 1 else f"{settings.steps} steps")
+    if settings.step_size != 1:
+        parts.append(f"step size {_number(settings.step_size)}")
+    if settings.gradient != "exact":
+        parts.append(f"{settings.gradient} gradient")
+    return ", ".join(parts)
+
+
+def _penalty(penalty: Penalty) -> str:
+    parameters = ", ".join(f"{name}={_number(value)}" for name, value in vars(penalty).items())
+    return f"{penalty.name}({parameters})" if parameters else penalty.name
+
+
+def _number(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else "by head"

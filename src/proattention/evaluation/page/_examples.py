@@ -1,0 +1,102 @@
+"""Choose the examples that the page shows, and mark their edits."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from proattention.evaluation.spreadsheet import cheapest_win
+
+Record = Mapping[str, Any]
+# A stretch of text, and whether the attack changed it.
+Piece = tuple[str, bool]
+
+SHOWN_PER_GROUP = 10
+_CONTEXT = 160
+_MOST_EDITS = 40
+
+
+@dataclass(frozen=True)
+class Version:
+    """An example as it was, or as one attempt left it."""
+
+    attempt: Record | None
+    texts: list[list[Piece]]
+    outcomes: Mapping[str, Record]
+
+
+@dataclass(frozen=True)
+class Shown:
+    row: int
+    label: str
+    versions: list[Version]
+
+
+@dataclass
+class Group:
+    """Examples with the same outcome: how many there are, and the first few."""
+
+    title: str
+    count: int = 0
+    shown: list[Shown] = field(default_factory=list)
+
+
+def group_examples(records: Iterable[Record], defences: Sequence[str]) -> list[Group]:
+    """Sort examples by how the plain model and the defended one fared, losses before gains."""
+    plain, defended = defences[0], defences[min(1, len(defences) - 1)]
+    groups: dict[tuple[bool, bool, bool], Group] = {}
+    for record in records:
+        outcomes = record.get("worst") or record["clean"]
+        attacked = "worst" in record and any(o["correct"] for o in record["clean"].values())
+        key = (outcomes[plain]["correct"], outcomes[defended]["correct"], attacked)
+        if key not in groups:
+            groups[key] = Group(_title(*key, plain, defended))
+        group = groups[key]
+        group.count += 1
+        if len(group.shown) < SHOWN_PER_GROUP:
+            group.shown.append(_show(record))
+    order = [(True, False), (False, True), (False, False), (True, True)]
+    return [groups[key] for key in sorted(groups, key=lambda k: (order.index(k[:2]), not k[2]))]
+
+
+def _title(first: bool, second: bool, attacked: bool, plain: str, defended: str) -> str:
+    if first != second:
+        winner = plain if first else defended
+        return f"Only {winner} survives" if attacked else f"Only {winner} is right"
+    if first:
+        return "Both survive" if attacked else "Both are right"
+    return "Neither survives" if attacked else "Both are wrong with no attack"
+
+
+def _show(record: Record) -> Shown:
+    wins: list[Record] = []
+    for defence in record["clean"]:
+        win = cheapest_win(record, defence)
+        if win and all(win["input"] != other["input"] for other in wins):
+            wins.append(win)
+    edits = [edit for win in wins for edit in win["edits"]]
+    versions = [Version(None, _mark(record["input"], edits, "before"), record["clean"])]
+    versions += [Version(w, _mark(w["input"], w["edits"], "after"), w["outcomes"]) for w in wins]
+    return Shown(record["row"], record["label"], versions)
+
+
+def _mark(texts: Sequence[str], edits: Sequence[Record], side: str) -> list[list[Piece]]:
+    return [
+        _pieces(text, sorted({tuple(edit[side]) for edit in edits if edit["text"] == index}))
+        for index, text in enumerate(texts)
+    ]
+
+
+def _pieces(text: str, spans: Sequence[tuple[int, ...]]) -> list[Piece]:
+    """Cut a text at its edits, and shorten the long stretches between them."""
+    pieces, done = [], 0
+    for start, end in spans[:_MOST_EDITS]:
+        if end >= done:  # the spans of different attempts may overlap
+            pieces.append((_shorten(text[done:start]), False))
+            pieces.append((_shorten(text[max(start, done) : end]), True))
+            done = end
+    rest = text[done:] if len(spans) <= _MOST_EDITS else " […]"
+    return [*pieces, (_shorten(rest), False)]
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= 3 * _CONTEXT else f"{text[:_CONTEXT]} […] {text[-_CONTEXT:]}"

@@ -1,0 +1,80 @@
+"""Fill the page's template."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from proattention.evaluation.page._charts import budget_charts, by_attack, gain_chart
+from proattention.evaluation.page._examples import group_examples
+
+# Control codes, and invisible characters with which a text could hide an edit or reorder a line.
+_INVISIBLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u200b\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff]"
+)
+_LONGEST_SETTING = 400
+
+
+def write_page(
+    report: Mapping[str, Any], records: Iterable[Mapping[str, Any]], path: str | os.PathLike[str]
+) -> None:
+    """Write `report` and a bounded sample of `records`, which are read once, as they come."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "bundled"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(percent=_percent, points=_points, figure=_figure)
+    defences = list(dict.fromkeys(result["defence"] for result in report["results"]))
+    page = environment.get_template("page.html").render(
+        report=report,
+        defences=defences,
+        warnings=_other_warnings(report),
+        gains=gain_chart(report["verdicts"]),
+        accuracies=by_attack(report["results"]),
+        budgets=budget_charts(report.get("budget_curves", ())),
+        groups=group_examples(records, defences),
+        settings=list(_flatten(report["settings"])),
+    )
+    page = _INVISIBLE.sub(lambda match: f"[U+{ord(match[0]):04X}]", page)
+    Path(path).write_text(page, encoding="utf-8")
+
+
+def _other_warnings(report: Mapping[str, Any]) -> list[str]:
+    """Leave out the warnings about substitutes, which have a notice of their own."""
+    shown = [text for attack in report["settings"]["attacks"] for text in attack["substitutes"]]
+    return [text for text in report["warnings"] if not any(part in text for part in shown)]
+
+
+def _percent(fraction: float | None) -> str:
+    return "\N{EN DASH}" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def _points(fraction: float) -> str:
+    text = f"{100 * fraction:+.1f}".replace("-", "\N{MINUS SIGN}")
+    return "0.0" if text[1:] == "0.0" else text
+
+
+def _figure(number: float | None) -> str:
+    return "\N{EN DASH}" if number is None else f"{number:,.1f}"
+
+
+def _flatten(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """List nested settings as (name, value), leaving out those that are not set."""
+    if isinstance(value, Mapping) and not name.endswith("config"):
+        for key, item in value.items():
+            yield from _flatten(item, f"{name} {key}".replace("_", " ").strip())
+    elif (
+        isinstance(value, list)
+        and value
+        and all(isinstance(v, Mapping) and "name" in v for v in value)
+    ):
+        for item in value:
+            yield from _flatten({k: v for k, v in item.items() if k != "name"}, item["name"])
+    elif value is not None and value != []:
+        text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+        yield name, text if len(text) <= _LONGEST_SETTING else text[:_LONGEST_SETTING] + "…"

@@ -1,15 +1,18 @@
 """The paper's four penalties. Each is the weight function `clamp(gain / r - shift, low, high)`."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
+from numpy import ndarray
+from torch import Tensor
+
 from ._errors import InputError
 
 EPS = 0.01  # added to every distance, and the least weight that MCP and Huber-MCP give
+_LEAST, _MOST = 1e-6, 1e12  # thresholds whose weights and products stay within float32
 
 PerHead = float | Sequence[float]
 
@@ -25,11 +28,11 @@ class Clamp(NamedTuple):
 
 def per_head(name: str, given: Any) -> float | tuple[float, ...]:
     """One finite number, or one for each head, in a form that hashes and saves as JSON."""
-    if hasattr(given, "tolist"):
+    if isinstance(given, (Tensor, ndarray)):
         given = given.tolist()
     several = isinstance(given, (list, tuple, range)) and len(given) > 0
     for number in given if several else (given,):
-        if isinstance(number, bool) or not isinstance(number, Real) or not abs(number) < math.inf:
+        if isinstance(number, bool) or not isinstance(number, Real) or not abs(number) < 1e300:
             raise InputError(f"{name} must be a finite number, or one per head; got {given!r}")
     return tuple(float(number) for number in given) if several else float(given)
 
@@ -48,8 +51,11 @@ def by_head(**settings: Any) -> list[tuple[Any, ...]]:
 
 def _threshold(name: str, given: PerHead) -> float | tuple[float, ...]:
     checked = per_head(name, given)
-    if min(checked if isinstance(checked, tuple) else (checked,)) <= 0:
+    numbers = checked if isinstance(checked, tuple) else (checked,)
+    if min(numbers) <= 0:
         raise InputError(f"{name} must be above 0; got {given!r}")
+    if min(numbers) < _LEAST or max(numbers) > _MOST:
+        raise InputError(f"{name} must be from {_LEAST:g} to {_MOST:g}; got {given!r}")
     return checked
 
 

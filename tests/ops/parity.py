@@ -119,3 +119,10 @@ def check_gradients(backend, case, gradient, device="cpu", tolerance=None):
         # The floor serves gradients that are exactly 0, such as a query's with a single key.
         error = relative_error(ours, theirs.double(), floor=0.1)
         assert error <= (tolerance or max(10 * TOLERANCE[dtype], 1e-6)), name
+
+
+def random_qkv(batch=2, heads=3, queries=37, keys=37, size=16, dtype=torch.float32, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    shapes = [(batch, heads, tokens, size) for tokens in (queries, keys, keys)]
+    query, key, value = (torch.randn(shape, generator=generator) for shape in shapes)
+    return query.to(dtype), key.to(dtype), (value * 2.5 / math.sqrt(size)).to(dtype)

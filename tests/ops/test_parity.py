@@ -38,3 +38,16 @@ def test_tile_boundaries_change_nothing(gradient):
         case = random_case(seed, torch.float64)
         check_output("tiled", case)
         check_gradients("tiled", case, gradient)
+
+
+@pytest.mark.usefixtures("native_build")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_native_output(dtype):
+    for seed in range(200 if dtype == torch.float32 else 40):
+        check_output("native", random_case(seed, dtype))
+
+
+@pytest.mark.usefixtures("native_build")
+def test_native_output_over_many_blocks():
+    for seed in range(12):
+        check_output("native", random_case(seed, torch.float32, (1, 4, 130, 197), (80, 128, 144)))

@@ -14,9 +14,9 @@ _ABSOLUTE_FLOOR = 1e-12
 def reweight(weights: Tensor, values: Tensor, table: Tensor, steps: int, detach: bool) -> Tensor:
     """The weights whose product with `values` is the robust estimate. Row sums are kept."""
     gain, shift, low, high, step_size = table
-    current, distances = normalise(weights), Distances(values)
+    current, lifted = normalise(weights), lift(values)
     for _ in range(steps):
-        residual = distances.to(current @ values) + EPS
+        residual = distances(current @ values, lifted) + EPS
         trust = (gain / residual - shift).clamp(low, high)
         target = normalise(weights * (trust.detach() if detach else trust))
         current = (1 - step_size) * current + step_size * target
@@ -53,27 +53,25 @@ def distance_floor(centres: Tensor) -> Tensor:
     return norm * _RELATIVE_FLOOR + _ABSOLUTE_FLOOR
 
 
-class Distances:
-    """|v - z| from fixed values to any centres.
+def lift(values: Tensor) -> Tensor:
+    """Values as (v, |v|^2, 1), so that one product with (-2z, 1, |z|^2) gives |v - z|^2.
 
-    |z|^2 + |v|^2 - 2 z.v cancels just where 1/r is steepest, so it is taken in float64.
+    That sum cancels just where 1/r is steepest, so it is taken in float64.
     """
+    if values.device.type == "mps":  # no float64 there: `distances` subtracts before squaring
+        return values
+    v = values.double()
+    norm = (v * v).sum(-1, keepdim=True)
+    return torch.cat((v, norm, torch.ones_like(norm)), -1)
 
-    def __init__(self, values: Tensor) -> None:
-        self.values = values
-        self.extended = None  # MPS has no float64, so there we subtract before squaring
-        if values.device.type != "mps":
-            v = values.double()
-            norm = (v * v).sum(-1, keepdim=True)
-            self.extended = torch.cat((v, norm, torch.ones_like(norm)), -1).mT
 
-    def to(self, centres: Tensor) -> Tensor:
-        """The distances as (..., centres, values)."""
-        floor = distance_floor(centres)
-        if self.extended is None:
-            direct = torch.cdist(centres, self.values, compute_mode="donot_use_mm_for_euclid_dist")
-            return direct.clamp(min=floor)
-        z = centres.double()
-        norm = (z * z).sum(-1, keepdim=True)
-        squared = torch.cat((-2 * z, torch.ones_like(norm), norm), -1) @ self.extended
-        return squared.to(centres.dtype).clamp(min=floor * floor).sqrt()
+def distances(centres: Tensor, lifted: Tensor) -> Tensor:
+    """|v - z| for every pair, as (..., centres, values)."""
+    floor = distance_floor(centres)
+    if lifted.device.type == "mps":
+        direct = torch.cdist(centres, lifted, compute_mode="donot_use_mm_for_euclid_dist")
+        return direct.clamp(min=floor)
+    z = centres.double()
+    norm = (z * z).sum(-1, keepdim=True)
+    squared = torch.cat((-2 * z, torch.ones_like(norm), norm), -1) @ lifted.mT
+    return squared.to(centres.dtype).clamp_min(floor * floor).sqrt()

@@ -22,8 +22,12 @@ def softmax_weights(scores: Tensor, call: Call) -> Tensor:
         scores = (scores + call.bias.to(scores.dtype)).masked_fill(hidden, -math.inf)
     if call.keep is not None:
         scores = scores.masked_fill(~call.keep, -math.inf)
-    if call.first_diagonal is not None or call.last_diagonal is not None:
-        scores = scores.masked_fill(_outside_band(scores, call), -math.inf)
+    query = torch.arange(scores.shape[-2], device=scores.device)[:, None]
+    key = torch.arange(scores.shape[-1], device=scores.device)
+    if call.first_diagonal is not None:
+        scores = scores.masked_fill(key < query + call.first_diagonal, -math.inf)
+    if call.last_diagonal is not None:
+        scores = scores.masked_fill(key > query + call.last_diagonal, -math.inf)
     if scores.shape[-1] == 0:
         return scores
     top = scores.detach().amax(-1, keepdim=True).clamp(min=torch.finfo(scores.dtype).min)
@@ -34,13 +38,3 @@ def softmax_weights(scores: Tensor, call: Call) -> Tensor:
     top = torch.maximum(top, sinks.detach())
     weights = (scores - top).exp()
     return weights / nonzero(weights.sum(-1, keepdim=True) + (sinks - top).exp())
-
-
-def _outside_band(scores: Tensor, call: Call) -> Tensor:
-    queries, keys = (torch.arange(n, device=scores.device) for n in scores.shape[-2:])
-    diagonal = keys - queries[:, None]
-    if call.first_diagonal is None:
-        assert call.last_diagonal is not None
-        return diagonal > call.last_diagonal
-    early = diagonal < call.first_diagonal
-    return early if call.last_diagonal is None else early | (diagonal > call.last_diagonal)

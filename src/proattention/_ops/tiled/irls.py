@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ..._penalties import EPS
-from ..estimator import Distances, distance_floor, nonzero
+from ..estimator import distance_floor, distances, nonzero
 
 
 class _Step(NamedTuple):
@@ -26,12 +26,11 @@ class _Step(NamedTuple):
 
 
 class Iteration:
-    def __init__(self, weights: Tensor, values: Tensor, table: Tensor) -> None:
-        self.weights, self.values = weights, values
+    def __init__(self, weights: Tensor, values: Tensor, lifted: Tensor, table: Tensor) -> None:
+        self.weights, self.values, self.lifted = weights, values, lifted
         self.gain, self.shift, self.low, self.high, self.step_size = table
         self.mass = weights.sum(-1, keepdim=True)
         self.start = (weights @ values).div_(nonzero(self.mass))
-        self.distances = Distances(values)
 
     def forward(self, steps: int) -> Tensor:
         centre = self.start
@@ -40,7 +39,7 @@ class Iteration:
         return centre * self.mass
 
     def _step(self, centre: Tensor) -> _Step:
-        distance = self.distances.to(centre)
+        distance = distances(centre, self.lifted)
         trust = (distance + EPS).reciprocal_().mul_(self.gain).sub_(self.shift)
         trust = trust.clamp_min_(self.low).clamp_max_(self.high)
         weighted = self.weights * trust

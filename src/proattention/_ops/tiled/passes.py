@@ -1,12 +1,14 @@
 """The forward and backward passes over tiles. The backward pass recomputes each tile."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 import torch
 from torch import Tensor
 
 from ..call import Call, coefficient_table, working_dtype
 from ..custom_op import empty_output
+from ..estimator import lift
 from ..reference import no_autocast
 from ..scores import capped_scores, softmax_weights
 from .irls import Iteration
@@ -14,18 +16,17 @@ from .tiles import Tile, tile_call, tiles
 
 
 class _TileAttention:
-    """Attention within one tile, in the working dtype."""
+    """Attention within one tile. The call is in the working dtype, with a key head per head."""
 
-    def __init__(self, call: Call, table: Tensor, generator: torch.Generator | None) -> None:
-        group = call.query.shape[1] // call.key.shape[1]
-        key, value = (_for_each_head(x.to(table.dtype), group) for x in (call.key, call.value))
-        self.call = call._replace(query=call.query.to(table.dtype), key=key, value=value)
-        self.key_heads = call.key.shape[1]
-        self.scores = capped_scores(self.call)
-        self.softmax = softmax_weights(self.scores, self.call)
+    def __init__(
+        self, call: Call, lifted: Tensor, table: Tensor, generator: torch.Generator | None
+    ) -> None:
+        self.call = call
+        self.scores = capped_scores(call)
+        self.softmax = softmax_weights(self.scores, call)
         self.dropout = None if generator is None else self._draw_dropout(generator)
         weights = self.softmax if self.dropout is None else self.softmax * self.dropout
-        self.iteration = Iteration(weights, value, table)
+        self.iteration = Iteration(weights, call.value, lifted, table)
 
     def _draw_dropout(self, generator: torch.Generator) -> Tensor:
         survival = 1 - self.call.dropout_p
@@ -39,7 +40,7 @@ class _TileAttention:
             grad_weights *= self.dropout
         centre = (grad_weights * self.softmax).sum(-1, keepdim=True)
         grad_scores = grad_weights.sub_(centre).mul_(self.softmax)
-        grads = {"value": self._for_key_heads(grad_value)}
+        grads = {"value": grad_value}
         if "sinks" in wanted:
             grads["sinks"] = (centre * (self.softmax.sum(-1, keepdim=True) - 1)).sum((0, 2, 3))
         if "bias" in wanted and call.bias is not None:
@@ -49,13 +50,8 @@ class _TileAttention:
         if "query" in wanted:
             grads["query"] = (grad_scores @ call.key).mul_(call.scale)
         if "key" in wanted:
-            grads["key"] = self._for_key_heads(grad_scores.mT @ (call.query * call.scale))
+            grads["key"] = grad_scores.mT @ (call.query * call.scale)
         return grads
-
-    def _for_key_heads(self, grad: Tensor) -> Tensor:
-        if grad.shape[1] == self.key_heads:
-            return grad
-        return grad.unflatten(1, (self.key_heads, -1)).sum(2)
 
 
 def _for_each_head(x: Tensor, group: int) -> Tensor:
@@ -65,10 +61,26 @@ def _for_each_head(x: Tensor, group: int) -> Tensor:
 
 def _walk(call: Call, seed: Tensor | None) -> Iterator[tuple[Tile, _TileAttention]]:
     like = call.query.new_empty(0, dtype=working_dtype(call.query.dtype))
-    table = coefficient_table(call.coefficients, like).expand(-1, call.query.shape[1], -1, -1)
+    heads = call.query.shape[1]
+    table = coefficient_table(call.coefficients, like).expand(-1, heads, -1, -1)
     generator = None if seed is None else torch.Generator(like.device).manual_seed(int(seed))
-    for tile in tiles(call):
-        yield tile, _TileAttention(tile_call(call, tile), table[:, tile.heads], generator)
+    for index, same_heads in groupby(tiles(call), lambda tile: (tile.batch, tile.key_heads)):
+        key, value = (
+            _for_each_head(x[index].to(like.dtype), heads // x.shape[1])
+            for x in (call.key, call.value)
+        )
+        lifted = lift(value)
+        for tile in same_heads:
+            part = tile_call(call, tile)
+            part = part._replace(
+                query=part.query.to(like.dtype),
+                key=key[:, :, tile.keys],
+                value=value[:, :, tile.keys],
+            )
+            yield (
+                tile,
+                _TileAttention(part, lifted[:, :, tile.keys], table[:, tile.heads], generator),
+            )
 
 
 def forward(call: Call, seed: Tensor | None) -> Tensor:
@@ -89,5 +101,8 @@ def backward(call: Call, seed: Tensor | None, grad: Tensor, wanted: list[str]) -
             grads = attention.gradients(grad[tile.rows].to(dtype), wanted)
             targets = tile_call(views, tile)
             for name in wanted:
-                getattr(targets, name).add_(grads[name])
+                target, share = getattr(targets, name), grads[name]
+                if share.shape != target.shape:  # a key head gathers from all heads of its group
+                    share = share.unflatten(1, (target.shape[1], -1)).sum(2)
+                target += share
     return [totals[name].to(getattr(call, name).dtype) for name in wanted]

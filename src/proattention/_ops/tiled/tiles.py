@@ -10,7 +10,7 @@ from ..call import Call
 
 CPU_TILE_SCORES = 2**17  # 512 KiB a matrix in float32
 ACCELERATOR_TILE_SCORES = 2**23  # there, launches cost more than cache misses
-MIN_ROWS = 32  # with fewer, the products are bound by reading keys and values
+MIN_ROWS = 64  # with fewer, the products are bound by reading keys and values
 BANDED_ROWS = 128  # short tiles waste little on the hidden side of a diagonal
 
 
@@ -48,7 +48,8 @@ def tiles(call: Call) -> Iterator[Tile]:
         rows = min(rows, BANDED_ROWS)
     rows = min(rows, queries)
     # Widened copies of the keys and values count too: in decoding they outweigh the scores.
-    per_key_head = keys * max(group * rows, call.value.shape[3] // 2)
+    size = call.value.shape[3]
+    per_key_head = group * max(keys, size) * max(rows, size // 4)
     head_step = min(max(budget // per_key_head, 1), key_heads)
     batch_step = max(budget // (per_key_head * key_heads), 1)
     starts = range(0, batch, batch_step), range(0, key_heads, head_step), range(0, queries, rows)

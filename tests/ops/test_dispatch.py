@@ -1,0 +1,162 @@
+"""The choice of back end, and life inside PyTorch's compilers and transforms."""
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import proattention as pa
+from proattention._ops.call import make_call
+from proattention._ops.functional import attention_with
+from proattention._ops.native import library
+from proattention._ops.tiled import passes
+from proattention._settings import Settings
+from tests.ops.parity import random_qkv
+
+
+def test_cpu_inference_is_native():
+    tensors = [x.requires_grad_() for x in random_qkv()]
+    with torch.no_grad():
+        assert attention_with(Settings(), *tensors)[1].backend == "native"
+
+
+@pytest.mark.parametrize(
+    ("prepare", "options", "reason"),
+    [
+        (torch.Tensor.requires_grad_, {}, "no backward pass"),
+        (torch.Tensor.double, {}, "float64"),
+        (torch.Tensor.clone, {"dropout_p": 0.1}, "no dropout"),
+        (lambda x: x.to("meta"), {}, "the tensors are on meta"),
+    ],
+)
+def test_what_native_cannot_serve_is_tiled_or_refused_with_the_reason(prepare, options, reason):
+    tensors = [prepare(x) for x in random_qkv()]
+    choice = attention_with(Settings(), *tensors, **options)[1]
+    assert choice.backend == "tiled"
+    assert reason in choice.reason
+    with pytest.raises(ValueError, match=f"native back end cannot serve this call: .*{reason}"):
+        pa.attention(*tensors, **options, backend="native")
+
+
+def test_without_a_usable_kernel_tiled_serves(tmp_path, monkeypatch):
+    assert "lacks AVX2" in library.load([]).fault
+    (tmp_path / "kernel_avx512.so").write_text("damaged")
+    assert "did not load" in library.load(["avx512"], tmp_path).fault
+    monkeypatch.setattr(library, "LOADED", library.load(["avx2"], tmp_path))
+    choice = attention_with(Settings(), *random_qkv())[1]
+    assert choice.backend == "tiled"
+    assert "was not built" in choice.reason
+
+
+@pytest.mark.usefixtures("native_build")
+def test_native_results_do_not_depend_on_the_number_of_threads():
+    tensors, threads, results = random_qkv(1, 2, 150, 150), torch.get_num_threads(), []
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            results.append(pa.attention(*tensors, is_causal=True, backend="native"))
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(*results)
+
+
+@pytest.mark.parametrize("op", ["native", "tiled"])
+def test_the_custom_ops_are_registered_correctly(op):
+    *tensors, bias = (
+        x.requires_grad_(op == "tiled") for x in (*random_qkv(1, 2, 5, 7), torch.randn(5, 7))
+    )
+    call = make_call(*tensors, Settings(), bias=bias, last_diagonal=2)
+    arguments = (*call, None) if op == "tiled" else tuple(call)
+    outcome = torch.library.opcheck(getattr(torch.ops.proattention, op), arguments)
+    assert set(outcome.values()) == {"SUCCESS"}
+
+
+def attend(query, key, value, mask=None):
+    return pa.attention(query, key, value, mask, is_causal=True, penalty=pa.Huber(1.0), steps=2) * 2
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_it_compiles_to_one_graph_for_every_length(training):
+    torch.compiler.reset()
+    compiled = torch.compile(attend, fullgraph=True, dynamic=True, backend="aot_eager")
+    for index, tokens in enumerate((9, 21)):
+        tensors = [x.requires_grad_(training) for x in random_qkv(queries=tokens, keys=tokens)]
+        mask = torch.rand(2, 1, 1, tokens) > 0.2
+        with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
+            found = compiled(*tensors, mask)
+        expected = attend(*tensors, mask)
+        assert torch.equal(found, expected)
+        if training:
+            torch.testing.assert_close(
+                *(torch.autograd.grad(x.sum(), tensors) for x in (found, expected))
+            )
+
+
+@pytest.mark.slow
+def test_inductor_reads_the_outputs_layout():
+    torch.compiler.reset()
+    tensors = random_qkv()
+    torch.testing.assert_close(torch.compile(attend, fullgraph=True)(*tensors), attend(*tensors))
+
+
+def test_aggregate_compiles_to_one_graph():
+    weights, values = torch.rand(2, 5, 7), torch.randn(2, 7, 3)
+    compiled = torch.compile(pa.aggregate, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(weights, values), pa.aggregate(weights, values))
+
+
+class Attend(torch.nn.Module):
+    def forward(self, query, key, value):
+        return attend(query, key, value)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "capture",
+    [
+        lambda example: make_fx(Attend())(*example),
+        lambda example: torch.jit.trace(Attend(), example),
+        lambda example: torch.export.export(Attend(), example).module(),
+    ],
+    ids=["make_fx", "jit.trace", "export"],
+)
+def test_a_captured_graph_computes_afresh(capture):
+    tensors = random_qkv(seed=1)
+    torch.testing.assert_close(capture(random_qkv())(*tensors), attend(*tensors))
+
+
+def test_an_exported_graph_runs_without_this_package():
+    assert "proattention" not in str(torch.export.export(Attend(), random_qkv()).graph)
+
+
+def test_function_transforms():
+    query, key, value = random_qkv()
+    torch.testing.assert_close(torch.vmap(attend)(query, key, value), attend(query, key, value))
+    grad = torch.func.grad(lambda v: attend(query, key, v).sum())(value)
+    value.requires_grad_()
+    torch.testing.assert_close(grad, torch.autograd.grad(attend(query, key, value).sum(), value)[0])
+    with torch.no_grad(), torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(value, torch.ones_like(value))
+        tangent = torch.autograd.forward_ad.unpack_dual(attend(query, key, dual)).tangent
+    torch.testing.assert_close(tangent, torch.full_like(tangent, 2))  # a shift moves it equally
+
+
+class LargestTensor(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor):
+            self.size = max(self.size, result.untyped_storage().nbytes())
+        return result
+
+
+def test_tiled_memory_is_linear_in_both_passes():
+    def largest(tokens):
+        tensors = random_qkv(1, 1, tokens, tokens, 4)
+        call = make_call(*tensors, Settings(steps=1), keep=torch.ones(tokens, dtype=torch.bool))
+        with LargestTensor() as watch:
+            passes.backward(call, None, passes.forward(call, None), ["query", "key", "value"])
+        return watch.size
+
+    assert largest(2048) <= 2 * largest(1024) < 2048 * 2048

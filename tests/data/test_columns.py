@@ -58,6 +58,7 @@ def test_ids_are_neither_text_nor_label(tmp_path):
     "rows",
     [
         [("Great.", "1"), ("Awful.", "0")],
+        [("I liked it", "y"), ("Not for me", "n")],
         [("I liked it", "good"), ("Not for me", "bad")],
         [("good film", "1"), ("bad film", "0")] * 20,
         [(f"这部电影非常好看{i}", str(i % 2)) for i in range(30)],

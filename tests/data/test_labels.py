@@ -29,7 +29,7 @@ def outputs(found):
 
 
 def suggestion(message):
-    return shlex.split(message.split("--label-map ")[1].split(". The")[0].rstrip("."))[0]
+    return shlex.split(message.split("--label-map ")[1].split(". The")[0])[0]
 
 
 @pytest.mark.parametrize(
@@ -137,6 +137,11 @@ def test_a_map_renames_and_skips(label_map):
     assert len(found.dataset.examples) == 30
     assert found.dataset.skipped[0] == (3, "left out by --label-map")
     assert "Skipped 10 rows" in found.dataset.warnings[0]
+
+
+def test_a_mistyped_key_is_reported():
+    found = match(["bad", "positive"], SENTIMENT, "bad=0,postive=skip")
+    assert found.dataset.warnings == ("--label-map names 'postive', which no row has.",)
 
 
 def test_class_names_with_commas_can_be_mapped():

@@ -1,4 +1,4 @@
-"""The page as Chromium lays it out, in frames as wide as a phone and a laptop."""
+"""The page as Chromium lays it out, in frames as wide as a phone, a tablet and a laptop."""
 
 import html
 import json
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.skipif(BROWSER is None, reason="Chromium is not on PATH
 # The page allows no script, so an outer page measures it.
 PROBE = """<!doctype html><meta charset="utf-8"><pre></pre>
 <iframe src="report.html" width="360" height="740"></iframe>
+<iframe src="report.html" width="770" height="740"></iframe>
 <iframe src="report.html" width="1200" height="740" style="color-scheme: dark"></iframe>
 <script>
 const measure = (frame) => {
@@ -91,6 +92,6 @@ def test_charts_are_drawn_to_scale(frames):
 
 
 def test_light_and_dark_are_both_legible(frames):
-    light, dark = ([int(re.search(r"\d+", c)[0]) for c in frame["colours"]] for frame in frames)
+    light, _, dark = ([int(re.search(r"\d+", c)[0]) for c in frame["colours"]] for frame in frames)
     assert light[1] - light[0] > 180
     assert dark[0] - dark[1] > 180

@@ -98,7 +98,7 @@ def _build(name: str, table: Table, texts: TextColumns, label: int) -> Dataset:
             skipped.append(Skipped(number, "no label"))
         else:
             examples.append(Example(number, parts, labels[cells[label]]))
-    text_names = " and ".join("+".join(_column_name(table, i) for i in text) for text in texts)
+    text_names = " and ".join(" + ".join(_column_name(table, i) for i in text) for text in texts)
     kind = "pair" if len(texts) > 1 else "text"
     roles = f"{kind} from {text_names}, label from {_column_name(table, label)}"
     if not examples:

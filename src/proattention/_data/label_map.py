@@ -55,7 +55,8 @@ def parse_map(text: str) -> dict[str, str]:
 
 def read_map(
     label_map: Mapping[Any, Any], dataset: Dataset, labels: list[str], classes: list[str]
-) -> Outputs:
+) -> tuple[Outputs, list[str]]:
+    """Give the outputs for the labels that the map names, and warnings."""
     spellings: dict[str, list[str]] = {}
     for label in labels:
         spellings.setdefault(class_key(label), []).append(label)
@@ -74,7 +75,7 @@ def read_map(
         raise InputError(
             f"--label-map names {listing(unused)}, but the data's labels are {listing(labels)}."
         )
-    return given
+    return given, [f"--label-map names {listing(unused)}, which no row has."] if unused else []
 
 
 def _read_outputs(value: Any, classes: list[str]) -> tuple[int, ...]:

@@ -55,15 +55,15 @@ def match_labels(
         raise InputError("The model has a single output, so it is not a classifier of 2 or more.")
     labels = sorted({example.label for example in dataset.examples}, key=_order)
     entries = parse_map(label_map) if isinstance(label_map, str) else label_map or {}
-    given = read_map(entries, dataset, labels, classes)
+    given, warnings = read_map(entries, dataset, labels, classes)
     rest = [label for label in labels if label not in given]
-    outputs, warnings = _by_name(rest, classes), list[str]()
+    outputs = _by_name(rest, classes)
     if len(outputs) < len(rest):
         # Numbers are trusted only as a whole: a map that moves one class must place them all.
         found = None if any(given.values()) else _by_number(dataset, rest, classes)
         if found is None:
             raise InputError(_explain(dataset, rest, outputs, given, classes))
-        outputs, warnings = found
+        outputs, warnings = found[0], warnings + found[1]
     return _assemble(
         dataset, {label: (given | outputs)[label] for label in labels}, classes, warnings
     )
@@ -142,7 +142,7 @@ def _explain(
         row = next(example.row for example in dataset.examples if example.label == strays[0])
         return (
             f"{dataset.name}: the label {quote(strays[0])} in row {row} is not one of {known}. "
-            f"Correct it, or leave such rows out with {as_flag((s, 'skip') for s in strays[:10])}."
+            f"Correct it, or leave such rows out with {as_flag((s, 'skip') for s in strays[:10])}"
         )
     problem = (
         f"{dataset.name}: the labels {listing(unmatched)} cannot be matched safely to {known}."
@@ -155,7 +155,7 @@ def _explain(
     kept = [(k, "+".join(classes[i] for i in v) or "skip") for k, v in given.items()]
     flag = as_flag([*kept, *zip(unmatched, guess or ["CLASS"] * len(unmatched), strict=True)])
     if guess:
-        return f"{problem} Check the order, then give {flag}."
+        return f"{problem} If the model is for this task and the order is right, give {flag}"
     return f"{problem} Give {flag}, where CLASS is a class, several joined by '+', or 'skip'."
 
 

@@ -29,6 +29,7 @@ KNOWN_COLUMNS = frozenset(
     name
     for group in (*LABEL_COLUMNS, *TEXT_COLUMNS, *PAIR_COLUMNS, TITLE_COLUMNS, ("id", "file"))
     for name in group
+    if name != "y"  # also a label, beside "n"
 )
 
 

@@ -99,4 +99,7 @@ def _pieces(text: str, spans: Sequence[tuple[int, ...]]) -> list[Piece]:
 
 
 def _shorten(text: str) -> str:
-    return text if len(text) <= 3 * _CONTEXT else f"{text[:_CONTEXT]} […] {text[-_CONTEXT:]}"
+    if len(text) <= 3 * _CONTEXT:
+        return text
+    start, end = text[:_CONTEXT].rsplit(" ", 1)[0], text[-_CONTEXT:].split(" ", 1)[-1]
+    return f"{start} […] {end}"

@@ -1,0 +1,1 @@
+"""Time and memory of the operator and of whole models, against SDPA and the dense form."""

@@ -26,13 +26,18 @@ class Clamp(NamedTuple):
     high: float
 
 
+def _is_finite(number: Any) -> bool:
+    is_number = isinstance(number, Real) and not isinstance(number, bool)
+    return is_number and abs(number) < 1e300  # unlike math.isfinite, safe for a huge int
+
+
 def per_head(name: str, given: Any) -> float | tuple[float, ...]:
     """One finite number, or one for each head, in a form that hashes and saves as JSON."""
     if isinstance(given, (Tensor, ndarray)):
         given = given.tolist()
     several = isinstance(given, (list, tuple, range)) and len(given) > 0
     for number in given if several else (given,):
-        if isinstance(number, bool) or not isinstance(number, Real) or not abs(number) < 1e300:
+        if not _is_finite(number):
             raise InputError(f"{name} must be a finite number, or one per head; got {given!r}")
     return tuple(float(number) for number in given) if several else float(given)
 

@@ -69,7 +69,7 @@ def settings_for(
 ) -> Settings:
     """`Settings`, remembered: checking them anew costs a good part of a decoding step."""
     simple = isinstance(penalty, (Penalty, str)) and isinstance(step_size, float)
-    simple = simple and type(steps) is int and type(gradient) is type(backend) is str
+    simple = simple and type(steps) is int and gradient in GRADIENTS and backend in BACKENDS
     if simple and not torch.compiler.is_compiling():
         return _cached_settings(penalty, steps, step_size, gradient, backend)
     return Settings(penalty, steps, step_size, gradient, backend)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from . import handwritten, interface, repeats, torch_nn
+from . import geometric, handwritten, interface, repeats, torch_nn
 from .code import code_of
 from .layer import Adapter
 
 # The first that recognises a module gets it.
-ADAPTERS: tuple[Adapter, ...] = (interface, torch_nn, handwritten)
+ADAPTERS: tuple[Adapter, ...] = (interface, torch_nn, geometric, handwritten)
 
 _FOREIGN_KERNEL = re.compile(
     r"flex_attention|_?flash_att(n|ention)_\w*(func|forward)|memory_efficient_attention|sageattn"

@@ -57,7 +57,10 @@ def working_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def coefficient_table(coefficients: tuple[float, ...], like: Tensor) -> Tensor:
     """The coefficients as (5, heads or 1, 1, 1), to unpack and broadcast against the scores."""
-    table = torch.tensor(coefficients, dtype=like.dtype, device=like.device)
+    if like.is_cuda and (torch.compiler.is_compiling() or torch.cuda.is_current_stream_capturing()):
+        table = torch.stack([like.new_full((), x) for x in coefficients])  # no copy from the host
+    else:
+        table = torch.tensor(coefficients, dtype=like.dtype, device=like.device)
     return table.view(-1, COEFFICIENTS_PER_HEAD).T[..., None, None]
 
 

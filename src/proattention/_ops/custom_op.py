@@ -21,6 +21,10 @@ def empty_output(call: Call, dtype: torch.dtype | None = None) -> Tensor:
     return call.query.new_empty_strided((batch, heads, queries, size), strides, dtype=dtype)
 
 
+def is_jit_tracing() -> bool:
+    return torch.jit.is_tracing()  # type: ignore[attr-defined]
+
+
 def is_observed(call: Call) -> bool:
     """Whether something must see this call as an op: a compiler, a tracer or a tensor subclass.
 
@@ -31,5 +35,5 @@ def is_observed(call: Call) -> bool:
         or not type(call.query) is type(call.key) is type(call.value) is Tensor
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._are_functorch_transforms_active()
-        or torch.jit.is_tracing()
+        or is_jit_tracing()
     )

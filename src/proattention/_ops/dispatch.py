@@ -9,6 +9,7 @@ from torch import Tensor
 from .._errors import InputError
 from . import native, reference, tiled
 from .call import Call
+from .custom_op import is_jit_tracing
 
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
 
@@ -35,7 +36,7 @@ def choose(call: Call, backend: str) -> Choice:
         if refusal is not None:
             raise InputError(f"the {backend} back end cannot serve this call: {refusal}")
         return Choice(backend, "asked for by name")
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+    if torch.compiler.is_exporting() or is_jit_tracing():
         return Choice("reference", "an exported graph must hold standard operations only")
     if _transformed():
         return Choice(

@@ -13,14 +13,19 @@ _ABSOLUTE_FLOOR = 1e-12
 
 def reweight(weights: Tensor, values: Tensor, table: Tensor, steps: int, detach: bool) -> Tensor:
     """The weights whose product with `values` is the robust estimate. Row sums are kept."""
-    gain, shift, low, high, step_size = table
+    step_size = table[-1]
     current, lifted = normalise(weights), lift(values)
     for _ in range(steps):
-        residual = distances(current @ values, lifted) + EPS
-        trust = (gain / residual - shift).clamp(low, high)
-        target = normalise(weights * (trust.detach() if detach else trust))
+        trusted = trust(distances(current @ values, lifted), table)
+        target = normalise(weights * (trusted.detach() if detach else trusted))
         current = (1 - step_size) * current + step_size * target
     return current * weights.sum(-1, keepdim=True)
+
+
+def trust(distance: Tensor, table: Tensor) -> Tensor:
+    """The penalty's weight w for a value at this distance from the estimate."""
+    gain, shift, low, high, _ = table
+    return (gain / (distance + EPS) - shift).clamp(low, high)
 
 
 def estimate(

@@ -1,0 +1,62 @@
+import pytest
+import torch
+
+import proattention as pa
+from proattention._ops.sparse import aggregate_edges
+from proattention._settings import Settings
+from tests.ops import oracle
+from tests.ops.parity import PENALTIES, TOLERANCE, relative_error
+
+NODES, HEADS, ISOLATED = 12, 4, 5
+
+
+def random_graph(dtype):
+    adjacency = torch.rand(NODES, NODES) < 0.4
+    adjacency[ISOLATED] = False
+    adjacency[0] = torch.arange(NODES) == 3  # one neighbour, at distance 0
+    targets, sources = adjacency.nonzero().T
+    order = torch.randperm(len(targets))
+    weights = torch.rand(len(targets), HEADS, 1, dtype=dtype) / 3
+    return weights, torch.randn(NODES, HEADS, 6, dtype=dtype), sources[order], targets[order]
+
+
+def by_oracle(weights, values, sources, targets, **settings):
+    dense = weights.new_zeros(NODES, NODES, HEADS).index_put((targets, sources), weights[..., 0])
+    found = oracle.aggregate(dense.permute(2, 0, 1)[None], values.transpose(0, 1)[None], **settings)
+    return found[0].transpose(0, 1)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+@pytest.mark.parametrize("steps", [0, 3])
+def test_it_equals_the_dense_form(dtype, steps):
+    weights, values, sources, targets = graph = random_graph(dtype)
+    settings = {"penalty": PENALTIES, "steps": steps, "step_size": [1.0, 1.0, 0.5, 0.8]}
+    found = aggregate_edges(Settings(**settings), weights, values[sources], targets, NODES)
+    assert found.dtype == dtype
+    assert not found[ISOLATED].any()
+    assert relative_error(found, by_oracle(*graph, **settings)) < TOLERANCE[dtype]
+
+
+@pytest.mark.parametrize("gradient", ["exact", "detached", "plain"])
+def test_gradients_equal_the_dense_ones(gradient):
+    weights, values, sources, targets = graph = random_graph(torch.float64)
+    leaves = [weights.requires_grad_(), values.requires_grad_()]
+    settings = {"penalty": PENALTIES, "gradient": gradient}
+    found = aggregate_edges(Settings(**settings), weights, values[sources], targets, NODES)
+    grads = (
+        torch.autograd.grad(x.square().sum(), leaves)
+        for x in (found, by_oracle(*graph, **settings))
+    )
+    torch.testing.assert_close(*grads)
+
+
+def test_a_graph_without_edges():
+    none = torch.zeros(0, dtype=torch.long)
+    found = aggregate_edges(Settings(), torch.ones(0, 2, 1), torch.ones(0, 2, 3), none, 4)
+    assert torch.equal(found, torch.zeros(4, 2, 3))
+
+
+def test_settings_for_other_heads_are_refused():
+    weights, values, sources, targets = random_graph(torch.float32)
+    with pytest.raises(ValueError, match="for 2 heads, but the attention has 4"):
+        aggregate_edges(Settings(pa.MCP([1, 2])), weights, values[sources], targets, NODES)

@@ -1,0 +1,41 @@
+# Each target does its own set-up in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --no-compile
+KERNEL_SOURCES = $(wildcard src/proattention/_ops/native/csrc/*)
+
+.PHONY: demo bench test test-slow lint format
+
+demo: $(VENV)/.product
+	$(BIN)/proattention demo
+
+bench: $(VENV)/.product
+	$(BIN)/proattention bench
+
+test: lint
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-slow: $(VENV)/.tools
+	$(BIN)/pytest -m slow
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+format: $(VENV)/.tools
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.product: pyproject.toml setup.py requirements-dev.txt $(KERNEL_SOURCES) | $(BIN)/python
+	$(INSTALL) --constraint requirements-dev.txt --editable .
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.product
+	$(INSTALL) --requirement requirements-dev.txt
+	touch $@

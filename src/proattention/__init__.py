@@ -7,6 +7,7 @@ from ._ops.functional import aggregate, attention
 from ._penalties import L1, MCP, Huber, HuberMCP
 from ._robustify import disabled, restore, robustify
 from ._status import status
+from .evaluation import Report, evaluate
 
 __all__ = [
     "L1",
@@ -14,10 +15,12 @@ __all__ = [
     "Config",
     "Huber",
     "HuberMCP",
+    "Report",
     "UndefendedWarning",
     "aggregate",
     "attention",
     "disabled",
+    "evaluate",
     "load",
     "restore",
     "robustify",

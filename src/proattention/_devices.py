@@ -1,0 +1,17 @@
+"""The choice of device."""
+
+import torch
+
+from ._errors import InputError
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """The named device, once it is seen to work; by default the GPU, if there is one."""
+    if name is None or name == "auto":
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        torch.zeros(1, device=name).tolist()
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        cause = str(error).split("\n")[0][:200]
+        raise InputError(f"the device {str(name)!r} cannot be used: {cause}") from error
+    return torch.device(name)

@@ -1,0 +1,5 @@
+"""Attacks. They propose inputs and are told scores; they never see the model or its defence."""
+
+from ._protocol import Attack, Probe, Search
+
+__all__ = ["Attack", "Probe", "Search"]

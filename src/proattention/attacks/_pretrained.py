@@ -1,0 +1,94 @@
+"""Load Hugging Face models and tokenizers, with one clear message when that cannot be done."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .._errors import InputError
+
+DEFAULT_TOKEN_LIMIT = 512
+UNSET_TOKEN_LIMIT = 10**6  # a tokenizer without a limit reports a huge one
+
+
+@contextmanager
+def _loading(name: str, what: str) -> Iterator[None]:
+    """Keep transformers quiet, and turn its many failures into one message."""
+    from huggingface_hub.errors import StrictDataclassError
+    from safetensors import SafetensorError
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    broken = (SafetensorError, StrictDataclassError, pickle.UnpicklingError, RuntimeError)
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, ImportError, *broken) as error:
+        raise InputError(f"cannot load the {what} {name!r}: {_cause(name, error)}") from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _cause(name: str, error: Exception) -> str:
+    detail = str(error).strip().split("\n")[0][:300]
+    if Path(name).is_dir() or not isinstance(error, OSError):
+        return detail
+    return f"there is no such folder, and the Hugging Face Hub did not supply it. {detail}"
+
+
+def load_pretrained(
+    name: str, auto_class: str, what: str, load: Callable[..., Any] | None = None
+) -> Any:
+    """Load a model whose every weight is trained. `load` stands in for `from_pretrained`."""
+    import transformers
+
+    with _loading(name, what):
+        _check_place(name, what)
+        kind = getattr(transformers, auto_class)
+        options = {"output_loading_info": True, "trust_remote_code": False}
+        model, info = load(name, kind, **options) if load else kind.from_pretrained(name, **options)
+    # A bare encoder's pooler is never used here.
+    missing = sorted(key for key in info["missing_keys"] if not key.startswith("pooler."))
+    if missing:
+        raise InputError(
+            f"{name!r} is not a trained {what}: it has no weights for {', '.join(missing[:2])}, "
+            "so its answers would be random. Name a model that was fine-tuned for the task."
+        )
+    return model
+
+
+def _check_place(name: str, what: str) -> None:
+    path = Path(name)
+    if path.is_file():
+        raise InputError(f"{name!r} is a file; the {what} must be a folder or a Hub name")
+    if path.is_dir() and not any(path.glob("*config.json")):
+        raise InputError(f"{name!r} holds no config.json, so it is not a saved {what}")
+    if not path.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
+        raise InputError(f"cannot load the {what} {name!r}: there is no such folder")
+
+
+def load_tokenizer(name: str) -> Any:
+    from transformers import AutoTokenizer
+
+    with _loading(name, "tokenizer"):
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    # Given a folder with no tokenizer files, transformers builds one with no vocabulary.
+    if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
+        raise InputError(f"{name!r} holds no tokenizer. Save one there, or name one: --tokenizer.")
+    return tokenizer
+
+
+def token_limit(model: Any, tokenizer: Any) -> int:
+    """The most tokens that the model can read at once."""
+    positions = getattr(model.config, "max_position_embeddings", None) or UNSET_TOKEN_LIMIT
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if (padding := getattr(table, "padding_idx", None)) is not None:
+        positions -= padding + 1  # RoBERTa's positions start after its padding index
+    limits = [n for n in (positions, tokenizer.model_max_length) if 0 < n < UNSET_TOKEN_LIMIT]
+    return min(limits, default=DEFAULT_TOKEN_LIMIT)

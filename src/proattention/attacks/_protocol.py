@@ -1,0 +1,69 @@
+"""What an attack is, whatever it edits."""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from .._errors import InputError
+
+DIRECT, STRONGER = "direct", "stronger"
+
+
+class Probe(NamedTuple):
+    """Inputs that a search wants scored but does not offer as attacks, such as a blanked word.
+
+    Scores always come back in their true order, but their last digits depend on the batch. Set
+    `exact` before doing arithmetic on them: each input is then scored alone.
+    """
+
+    inputs: Sequence[Any]
+    exact: bool = False
+
+
+Search = Generator[Sequence[Any] | Probe, list[float], None]
+
+
+@runtime_checkable
+class Attack(Protocol):
+    """An attack of your own.
+
+    It may also have `stronger(original, rng)`, a second search for the worst case, and
+    `allows(original, found) -> bool`, a limit of its own for the harness to enforce.
+    """
+
+    @property
+    def name(self) -> str:
+        """What reports call it."""
+
+    def search(self, original: Any, rng: Random) -> Search:
+        """Yield lists of candidates; each `yield` returns the log-odds of the true label for them.
+
+        The harness keeps the lowest-scoring candidate that is within the limits, and stops the
+        search when one fools the model or the queries are spent. Draw from `rng` alone.
+        """
+
+
+@dataclass(frozen=True)
+class Threat:
+    """An attack together with the limits that the harness holds it to."""
+
+    name: str
+    searches: Mapping[str, Callable[[Any, Random], Search]]
+    allows: Callable[[Any, Any], bool]
+    max_queries: Mapping[str, int | None]  # for each search
+    limits: Mapping[str, Any] = field(default_factory=dict)
+    substitutes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        name = self.name
+        if not isinstance(name, str) or name in ("", "clean", "worst", "none") or "/" in name:
+            raise InputError(f"an attack cannot be named {name!r}")
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "searches": list(self.searches),
+            "limits": dict(self.limits),
+            "substitutes": list(self.substitutes),
+        }

@@ -1,0 +1,127 @@
+"""The words of an example, and how far one text is from another."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+Texts = tuple[str, ...]  # one text, or a pair
+Span = tuple[int, int]
+
+WORD = re.compile(r"[^\W_]+(?:['\u2019-][^\W_]+)*")
+CHUNK = re.compile(r"\S+")
+
+
+class Word(NamedTuple):
+    """A word and where it stands: `text == context[start:end]`."""
+
+    text: str
+    context: str
+    start: int
+    end: int
+    part: int  # 0, or 1 in the second text of a pair
+
+    def swapped(self, replacement: str) -> str:
+        """The context with this word replaced."""
+        return self.context[: self.start] + replacement + self.context[self.end :]
+
+
+class Change(NamedTuple):
+    """One word replaced, split, added or removed, as character spans."""
+
+    part: int
+    before: Span
+    after: Span
+
+
+def words_of(texts: Texts) -> list[Word]:
+    return [
+        Word(match[0], text, match.start(), match.end(), part)
+        for part, text in enumerate(texts)
+        for match in WORD.finditer(text)
+    ]
+
+
+def rewrite(texts: Texts, swaps: Iterable[tuple[Word, str]]) -> Texts:
+    edited = list(texts)
+    for word, new in sorted(swaps, key=lambda swap: -swap[0].start):
+        text = edited[word.part]
+        edited[word.part] = text[: word.start] + new + text[word.end :]
+    return tuple(edited)
+
+
+def match_case(model: str, word: str) -> str:
+    if model.isupper() and len(model) > 1:
+        return word.upper()
+    return word[:1].upper() + word[1:] if model[:1].isupper() else word
+
+
+@lru_cache(maxsize=64)
+def changes_between(original: Texts, edited: Texts) -> tuple[Change, ...]:
+    """The fewest word edits that turn one into the other, worked out from the texts alone.
+
+    Words here are whatever white space separates, so that edits to punctuation count too.
+    """
+    return tuple(
+        Change(part, *spans)
+        for part, (before, after) in enumerate(zip(original, edited, strict=True))
+        if before != after
+        for spans in _align(before, after)
+    )
+
+
+def _align(before: str, after: str) -> Iterator[tuple[Span, Span]]:
+    old, new = list(CHUNK.finditer(before)), list(CHUNK.finditer(after))
+    moves = _cheapest_moves([word[0] for word in old], [word[0] for word in new])
+    i = j = 0
+    while i < len(old) or j < len(new):
+        take_old, take_new = moves[i][j]
+        if (take_old, take_new) != (1, 1) or old[i][0] != new[j][0]:
+            yield _span(old, i, take_old), _span(new, j, take_new)
+        i, j = i + take_old, j + take_new
+
+
+def _cheapest_moves(old: list[str], new: list[str]) -> list[list[Span]]:
+    """For each pair of places, how many words of each side the best next step consumes."""
+    keep, drop, add, split = (1, 1), (1, 0), (0, 1), (1, 2)
+    moves = [[add] * len(new) + [drop] for _ in range(len(old) + 1)]
+    below = list(range(len(new), -1, -1))
+    for i in reversed(range(len(old))):
+        costs = [0] * len(new) + [len(old) - i]
+        for j in reversed(range(len(new))):
+            cost, move = below[j + 1] + (old[i] != new[j]), keep
+            if below[j] + 1 < cost:
+                cost, move = below[j] + 1, drop
+            if costs[j + 1] + 1 < cost:
+                cost, move = costs[j + 1] + 1, add
+            if j + 1 < len(new) and below[j + 2] + 1 < cost and old[i] == new[j] + new[j + 1]:
+                cost, move = below[j + 2] + 1, split
+            costs[j], moves[i][j] = cost, move
+        below = costs
+    return moves
+
+
+def _span(words: list[re.Match[str]], first: int, count: int) -> Span:
+    if count:
+        return words[first].start(), words[first + count - 1].end()
+    place = words[first - 1].end() if first else 0
+    return place, place
+
+
+def edit_distance(a: str, b: str) -> int:
+    """Levenshtein distance, by Myers's method: a column of the table is the bits of an integer."""
+    if not a:
+        return len(b)
+    places: dict[str, int] = {}
+    for place, letter in enumerate(a):
+        places[letter] = places.get(letter, 0) | 1 << place
+    every, last = (1 << len(a)) - 1, 1 << len(a) - 1
+    rises, falls, distance = every, 0, len(a)
+    for letter in b:
+        equal = places.get(letter, 0)
+        free = (((equal & rises) + rises) ^ rises) | equal | falls
+        grows, shrinks = falls | ~(free | rises), rises & free
+        distance += bool(grows & last) - bool(shrinks & last)
+        grows, shrinks = grows << 1 | 1, shrinks << 1
+        rises, falls = (shrinks | ~(free | grows)) & every, grows & free & every
+    return distance

@@ -1,0 +1,46 @@
+"""What commands print."""
+
+import io
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import typer
+from rich.console import Console
+
+from .._printing import plain_text
+from ..evaluation import Report
+
+INTERRUPTED = 130
+
+
+def open_console() -> Console:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' text, in a narrow encoding
+    console = Console()
+    if not console.is_terminal:
+        console.width = max(console.width, 120)
+    return console
+
+
+def complain(message: str) -> None:
+    Console(stderr=True).print(plain_text(message, "red"), soft_wrap=True)
+
+
+def show_run(run: Callable[[], Report], out: Path | None) -> None:
+    """Run an evaluation, then print its report and where the files are."""
+    try:
+        report = run()
+    except KeyboardInterrupt:
+        complain(
+            "Stopped. " + ("The same command resumes." if out else "Use --out to resume runs.")
+        )
+        raise typer.Exit(INTERRUPTED) from None
+    console = open_console()
+    console.print("", report, "")
+    where = (
+        f"Open {out / 'report.html'}. Beside it: report.json, examples.jsonl and examples.csv."
+        if out
+        else "Nothing was saved. --out DIR keeps a web page, report.json and every attacked text."
+    )
+    console.print(plain_text(where, "dim"), soft_wrap=True)

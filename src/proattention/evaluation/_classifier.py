@@ -1,0 +1,123 @@
+"""A Hugging Face text classifier as a function from texts to logits."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._errors import InputError
+from .._loading import load_any
+from ..attacks._pretrained import load_pretrained, load_tokenizer, token_limit
+from ..attacks.text._words import Texts
+from ._batching import Batcher
+
+Encoded = dict[str, list[int]]
+
+MOST_AT_ONCE = 1024  # texts held as tokens at one time
+REST_OF_WORD = re.compile(r"\S{0,40}")
+
+
+def open_classifier(model: Any, tokenizer: Any) -> tuple[Any, Any]:
+    """The model and its tokenizer, from objects, a pipeline, Hub names or folders."""
+    if isinstance(model, (str, os.PathLike)):
+        kind = "AutoModelForSequenceClassification"
+        model = load_pretrained(_name(model), kind, "text classifier", load_any)
+    elif not isinstance(model, torch.nn.Module) and hasattr(model, "model"):
+        model, tokenizer = model.model, tokenizer or getattr(model, "tokenizer", None)
+    if not hasattr(getattr(model, "config", None), "id2label"):
+        raise InputError(
+            "the model must be a Hugging Face text classifier, a pipeline, a Hub name or a folder; "
+            f"got {type(model).__name__}"
+        )
+    if model.main_input_name != "input_ids":
+        raise InputError(f"{type(model).__name__} reads {model.main_input_name}, not text")
+    if tokenizer is None:
+        tokenizer = model.name_or_path
+        if not tokenizer:
+            raise InputError("this model was not loaded from anywhere, so pass its tokenizer too")
+    if isinstance(tokenizer, (str, os.PathLike)):
+        tokenizer = load_tokenizer(_name(tokenizer))
+    return model, tokenizer
+
+
+def _name(given: str | os.PathLike[str]) -> str:
+    name = os.fspath(given)
+    return str(Path(name).expanduser()) if name.startswith("~/") else name
+
+
+class TextClassifier:
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        groups: Sequence[Sequence[int]],
+        batcher: Batcher,
+        max_length: int | None,
+    ) -> None:
+        self.model, self.tokenizer, self.groups, self.batcher = model, tokenizer, groups, batcher
+        limit = token_limit(model, tokenizer)
+        least = tokenizer.num_special_tokens_to_add(pair=True) + 2
+        if max_length is not None and not least <= max_length <= limit:
+            raise InputError(f"max_length must be from {least} to {limit}; got {max_length}")
+        self.max_length = max_length or limit
+        vocabulary = model.get_input_embeddings().num_embeddings
+        if tokenizer.vocab_size > vocabulary:
+            raise InputError(
+                f"the tokenizer has {tokenizer.vocab_size:,} tokens and the model {vocabulary:,}, "
+                "so they do not belong together"
+            )
+        # Decoders find their last token by this id, and without one they refuse batches.
+        self.padding = getattr(model.config, "pad_token_id", None)
+        if self.padding is None:
+            batcher.batch_size = 1
+
+    def __call__(self, inputs: Sequence[Texts]) -> np.ndarray:
+        pieces = (inputs[i : i + MOST_AT_ONCE] for i in range(0, len(inputs), MOST_AT_ONCE))
+        return np.concatenate([self._logits(piece) for piece in pieces])
+
+    def fit(self, texts: Texts) -> tuple[Texts, bool]:
+        """The part of an example that the model reads, and whether that is less than the whole."""
+        room = self.max_length - self.tokenizer.num_special_tokens_to_add(pair=len(texts) > 1)
+        if sum(len(text.encode()) + 1 for text in texts) <= room:
+            return texts, False
+        if len(self.tokenizer(*texts, verbose=False)["input_ids"]) <= self.max_length:
+            return texts, False
+        if not self.tokenizer.is_fast:
+            return texts, True
+        encoded = self.tokenizer(
+            *texts, truncation=True, max_length=self.max_length, return_offsets_mapping=True
+        )
+        tokens = list(zip(encoded.sequence_ids(), encoded["offset_mapping"], strict=True))
+        kept = []
+        for part, text in enumerate(texts):
+            spans = [span for owner, span in tokens if owner == part] or [(0, len(text))]
+            rest = REST_OF_WORD.match(text, spans[-1][1])
+            kept.append(text[spans[0][0] : rest.end() if rest else None])
+        return tuple(kept), True
+
+    def _logits(self, inputs: Sequence[Texts]) -> np.ndarray:
+        # Deleting its only word leaves a text of no tokens, which some models cannot run.
+        columns = [[text or " " for text in column] for column in zip(*inputs, strict=True)]
+        encoded = self.tokenizer(
+            *columns, truncation=True, max_length=self.max_length, return_attention_mask=True
+        )
+        rows = [dict(zip(encoded, row, strict=True)) for row in zip(*encoded.values(), strict=True)]
+        return self.batcher.run(self._forward, rows, [len(row["input_ids"]) for row in rows])
+
+    @torch.no_grad()
+    def _forward(self, rows: list[Encoded]) -> np.ndarray:
+        longest = max(len(row["input_ids"]) for row in rows)
+        batch = {}
+        for name in rows[0]:
+            fill = [self.padding if name == "input_ids" else 0]
+            padded = [row[name] + fill * (longest - len(row[name])) for row in rows]
+            batch[name] = torch.tensor(padded, device=self.model.device)
+        logits = getattr(self.model(**batch, return_dict=True), "logits", None)
+        if logits is None or logits.ndim != 2:
+            raise InputError(f"{type(self.model).__name__} has no head that classifies whole texts")
+        logits = logits.float().cpu()
+        return torch.stack([logits[:, list(g)].logsumexp(1) for g in self.groups], dim=1).numpy()

@@ -1,0 +1,73 @@
+"""Run one search against one model, trusting it with nothing: not the limits, not the outcome."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from functools import cache, partial
+from random import Random
+from typing import Any
+
+from .._errors import InputError
+from ..attacks._protocol import Probe, Threat
+from ._oracle import Asking, Oracle
+from ._task import Task
+
+MOST_REPEATS = 1000  # requests in a row with nothing new in them, which no budget would ever end
+
+
+class Referee:
+    """After `run`, `best` is the most harmful allowed input, and `won` says whether it fooled."""
+
+    def __init__(self, task: Task, threat: Threat, original: Any, oracle: Oracle) -> None:
+        self.task, self.threat, self.original, self.oracle = task, threat, original, oracle
+        self.best = original
+        self.won = False
+        self.asked = {original}  # the clean input counts as a query
+        self.rejected: set[Any] = set()  # would have won, but broke the limits
+        self._allowed = cache(partial(threat.allows, original))
+
+    def run(self, kind: str, rng: Random) -> Asking[None]:
+        budget = self.threat.max_queries[kind]
+        search = self.threat.searches[kind](self.original, rng)
+        if not hasattr(search, "send"):
+            raise InputError(f"the search of {self.threat.name} must yield its candidates")
+        with closing(search):
+            request, repeats = next(search, None), 0
+            while request is not None and repeats < MOST_REPEATS:
+                candidates = self._candidates(request)
+                repeats = repeats + 1 if self.asked.issuperset(candidates) else 0
+                inputs = self._affordable(candidates, budget)
+                if isinstance(request, Probe):
+                    scores = yield from self.oracle.scores(inputs, request.exact)
+                else:
+                    yield from self._judge(inputs)
+                    scores = yield from self.oracle.scores(inputs)
+                if self.won or len(inputs) < len(candidates):
+                    return
+                try:
+                    request = search.send([score.odds for score in scores])
+                except StopIteration:
+                    return
+
+    def _candidates(self, request: Sequence[Any] | Probe) -> list[Any]:
+        wanted = request.inputs if isinstance(request, Probe) else request
+        if isinstance(wanted, str):
+            raise InputError(f"{self.threat.name} must yield lists of candidates")
+        return [self.task.admit(self.original, candidate) for candidate in wanted]
+
+    def _affordable(self, inputs: Sequence[Any], budget: int | None) -> Sequence[Any]:
+        for count, input in enumerate(inputs):
+            if input not in self.asked and len(self.asked) == budget:
+                return inputs[:count]
+            self.asked.add(input)
+        return inputs
+
+    def _judge(self, inputs: Sequence[Any]) -> Asking[None]:
+        entrants = [self.best, *inputs]
+        scores = yield from self.oracle.scores(entrants)
+        fooled = [score.prediction != self.oracle.label for score in scores]
+        for i in sorted(range(len(entrants)), key=lambda i: (not fooled[i], scores[i].odds)):
+            if i == 0 or self._allowed(entrants[i]):
+                self.best, self.won = entrants[i], fooled[i]
+                return
+            if fooled[i]:
+                self.rejected.add(entrants[i])

@@ -1,0 +1,96 @@
+"""The outcome of a run."""
+
+import copy
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .._errors import InputError
+from ._store import FORMAT, REPORT, read_records
+from ._task import ROBUST, Record
+
+
+class Report:
+    """What `evaluate` found. `print(report)` shows the tables and the verdict."""
+
+    def __init__(self, content: Record, folder: Path) -> None:
+        self._content, self._folder = content, folder
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> "Report":
+        """Read the report of a finished run from its output folder."""
+        try:
+            content = json.loads(Path(folder, REPORT).read_bytes())
+            version = content["format"]
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise InputError(f"{folder} holds no finished report: {error}") from error
+        if version != FORMAT:
+            raise InputError(f"{folder} is in format {version}; this release reads format {FORMAT}")
+        return cls(content, Path(folder))
+
+    @property
+    def headline(self) -> str:
+        """The worst-case verdict, as a sentence."""
+        return self._content["headline"]
+
+    @property
+    def results(self) -> list[Record]:
+        """An accuracy with its 95% interval, for each defence and attack."""
+        return self._content["results"]
+
+    @property
+    def verdicts(self) -> list[Record]:
+        """The paired gain over the plain model, for each defence and attacker."""
+        return self._content["verdicts"]
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._content["warnings"]
+
+    @property
+    def settings(self) -> Record:
+        return self._content["settings"]
+
+    def accuracy(self, attack: str, defence: str = ROBUST) -> float:
+        """The accuracy under "clean", "worst", an attack's name, or "NAME/transfer"."""
+        return _find(self.results, attack, defence)["accuracy"]
+
+    def verdict(self, attack: str, defence: str = ROBUST) -> str:
+        """One of "helps", "no measurable difference" and "hurts"."""
+        return _find(self.verdicts, attack, defence)["verdict"]
+
+    def examples(self) -> Iterator[Record]:
+        """Each example's record, read from disk in row order."""
+        yield from read_records(self._folder)
+
+    def to_dict(self) -> Record:
+        """All that `report.json` holds."""
+        return copy.deepcopy(self._content)
+
+    def __rich__(self) -> Any:
+        from ._terminal import render  # rich stays out of `import proattention`
+
+        return render(self._content)
+
+    def __str__(self) -> str:
+        from rich.console import Console
+
+        console = Console(width=100, color_system=None, force_jupyter=False)
+        with console.capture() as captured:
+            console.print(self)
+        return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+    def __repr__(self) -> str:
+        return f"<Report: {self.headline}>"
+
+
+def _find(rows: list[Record], attack: str, defence: str) -> Record:
+    for row in rows:
+        if (row["attack"], row["defence"]) == (attack, defence):
+            return row
+    attacks, defences = (
+        ", ".join(dict.fromkeys(r[k] for r in rows)) for k in ("attack", "defence")
+    )
+    raise InputError(f"no figure for {attack!r} on {defence!r}; there are {attacks} on {defences}")

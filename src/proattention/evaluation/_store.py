@@ -1,0 +1,103 @@
+"""A run's folder: records are appended as they come, and the same settings resume it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from .._errors import InputError
+from .._files import write_json, write_whole
+from ._task import Record
+
+FORMAT = 1
+RUN, RECORDS = "run.json", "examples.jsonl"
+REPORT, PAGE, SPREADSHEET = "report.json", "report.html", "examples.csv"
+MISSING = -1
+
+
+def read_records(folder: Path) -> Iterator[Record]:
+    with (folder / RECORDS).open("rb") as lines:
+        yield from map(json.loads, lines)
+
+
+class Store:
+    """The records of one run. Holds only their places in the file."""
+
+    def __init__(self, folder: Path, count: int) -> None:
+        self.path = folder / RECORDS
+        self._offsets = np.full(count, MISSING, dtype=np.int64)
+        with self.path.open("a+b") as file:
+            file.seek(0)
+            end = 0
+            for line in file:
+                if line.endswith(b"\n"):
+                    self._note(line, end)
+                    end += len(line)
+            file.truncate(end)  # a line cut short by a kill or a full disk
+
+    def _note(self, line: bytes, offset: int) -> None:
+        try:
+            self._offsets[int(json.loads(line)["index"])] = offset
+        except (ValueError, LookupError, TypeError):
+            return  # a damaged line: its example is simply run again
+
+    def missing(self) -> np.ndarray:
+        return np.flatnonzero(self._offsets == MISSING)
+
+    def add(self, record: Record) -> None:
+        with self.path.open("ab") as file:
+            offset = file.tell()
+            file.write(json.dumps(record).encode() + b"\n")
+        self._offsets[record["index"]] = offset
+
+    def put_in_order(self) -> None:
+        """Rewrite the finished file in row order, the same however the run went."""
+
+        def copy(partial: Path) -> None:
+            with self.path.open("rb") as old, partial.open("wb") as new:
+                for offset in self._offsets:
+                    old.seek(int(offset))
+                    new.write(old.readline())
+
+        write_whole(self.path, copy)
+
+
+@contextmanager
+def open_store(folder: Path, identity: Record, count: int) -> Iterator[Store]:
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(f"another run is writing to {folder}") from error
+    except OSError as error:
+        raise InputError(f"cannot use {folder} as the output folder: {error.strerror}") from error
+    try:
+        _claim(folder, json.loads(json.dumps(identity)))
+        yield Store(folder, count)
+    finally:
+        lock.release()
+
+
+def _claim(folder: Path, identity: Record) -> None:
+    if not (folder / RUN).exists():
+        for name in (RECORDS, REPORT, PAGE, SPREADSHEET):
+            if (folder / name).exists():
+                raise InputError(f"{folder} already holds a {name}; choose another output folder")
+        write_json(folder / RUN, {"format": FORMAT, "settings": identity})
+        return
+    try:
+        stored = json.loads((folder / RUN).read_bytes())
+        version, before = stored["format"], dict(stored["settings"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{folder / RUN} is not from a run; choose another folder") from error
+    if version != FORMAT:
+        raise InputError(f"{folder} is in format {version}; this release resumes format {FORMAT}")
+    if changed := [key for key in before | identity if before.get(key) != identity.get(key)]:
+        raise InputError(
+            f"{folder} holds a run with other settings ({', '.join(changed)}; see its {RUN}). "
+            "Repeat that command to resume it, or choose another output folder."
+        )

@@ -1,0 +1,123 @@
+"""Count up records, one at a time, into the report's figures."""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from ..attacks._protocol import DIRECT
+from ._intervals import paired, wilson
+from ._task import PLAIN, Record, Task
+from ._trial import NOT_A_NUMBER
+
+CLEAN, WORST, TRANSFER = "clean", "worst", "transfer"
+
+
+def transfer_of(attack: str) -> str:
+    return f"{attack}/{TRANSFER}"
+
+
+class Tally:
+    def __init__(self, task: Task, records: Iterable[Record]) -> None:
+        self.unit = task.unit
+        self.defences = list(task.defences)
+        self.attacks = [threat.name for threat in task.threats]
+        attacked = [key for name in self.attacks for key in (transfer_of(name), name)]
+        self.keys = [CLEAN, *attacked, WORST] if attacked else [CLEAN]
+        self.n = 0
+        self.targets, self.plain_guesses = array("i"), array("i")
+        self.rejected: Counter[str] = Counter()  # by attack
+        self.idle: Counter[str] = Counter()  # by attack: direct searches that proposed nothing
+        self.unrepeatable: Counter[str] = Counter()  # by defence
+        self.not_numbers: Counter[str] = Counter()  # by defence
+        # By defence and key: how often (it was right, the plain model was right).
+        self._pairs: dict[tuple[str, str], Counter[tuple[bool, bool]]] = defaultdict(Counter)
+        self._efforts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self._fell_at: dict[str, Counter[float]] = defaultdict(Counter)
+        self._classes = {name: index for index, name in enumerate(task.labels)}
+        for record in records:
+            self._add(record)
+
+    def _add(self, record: Record) -> None:
+        self.n += 1
+        if (guess := record["clean"][PLAIN]["prediction"]) in self._classes:
+            self.targets.append(self._classes[record["label"]])
+            self.plain_guesses.append(self._classes[guess])
+        survived = {name: self._survived(record, name) for name in self.defences}
+        for name in self.defences:
+            for key in self.keys:
+                self._pairs[name, key][survived[name][key], survived[PLAIN][key]] += 1
+            if self.attacks and not survived[name][WORST]:
+                self._fell_at[name][record["worst"][name]["changed"]] += 1
+            tried = [record["clean"], *(attempt["outcomes"] for attempt in record["attempts"])]
+            self.not_numbers[name] += any(x[name]["prediction"] == NOT_A_NUMBER for x in tried)
+        for attempt in record["attempts"]:
+            self._add_attempt(attempt)
+
+    def _survived(self, record: Record, name: str) -> dict[str, bool]:
+        survived = dict.fromkeys(self.keys, record["clean"][name]["correct"])
+        for attempt in record["attempts"]:
+            if attempt["search"] == DIRECT and not attempt["outcomes"][name]["correct"]:
+                if attempt["target"] == name:
+                    survived[attempt["attack"]] = False
+                if attempt["target"] == PLAIN:
+                    survived[transfer_of(attempt["attack"])] = False
+        if self.attacks:
+            survived[WORST] = record["worst"][name]["correct"]
+        return survived
+
+    def _add_attempt(self, attempt: Record) -> None:
+        target = attempt["target"]
+        fooled = not attempt["outcomes"][target]["correct"]
+        self.rejected[attempt["attack"]] += attempt["rejected"]
+        self.unrepeatable[target] += fooled != attempt["won"]
+        if attempt["search"] == DIRECT:
+            self.idle[attempt["attack"]] += target == PLAIN and attempt["queries"] == 1
+            self._efforts[target, attempt["attack"]].update(
+                tried=1, won=fooled, queries=attempt["queries"], changed=fooled * attempt["changed"]
+            )
+
+    def correct(self, defence: str, key: str) -> int:
+        pairs = self._pairs[defence, key]
+        return pairs[True, True] + pairs[True, False]
+
+    def gain(self, defence: str, key: str) -> Record:
+        pairs = self._pairs[defence, key]
+        gained, lost = pairs[True, False], pairs[False, True]
+        low, high = paired(gained, lost, self.n)
+        return {"gain": (gained - lost) / self.n, "low": low, "high": high}
+
+    def results(self) -> list[Record]:
+        return [
+            {"defence": name, "attack": key, "n": self.n}
+            | self._accuracy(self.correct(name, key))
+            | (self._effort(name, key) if key in self.attacks else {})
+            for name in self.defences
+            for key in self.keys
+        ]
+
+    def budget_curves(self) -> list[Record]:
+        """Worst-case accuracy, had only found inputs up to each size been allowed."""
+        if not self.attacks:
+            return []
+        budgets = sorted({0, *(size for fell in self._fell_at.values() for size in fell)})
+        return [
+            {"defence": name, "unit": self.unit, "points": [self._point(name, b) for b in budgets]}
+            for name in self.defences
+        ]
+
+    def _point(self, defence: str, budget: float) -> Record:
+        fallen = sum(count for size, count in self._fell_at[defence].items() if size <= budget)
+        return {"budget": budget} | self._accuracy(self.n - fallen)
+
+    def _accuracy(self, correct: int) -> Record:
+        low, high = wilson(correct, self.n)
+        return {"accuracy": correct / self.n, "low": low, "high": high}
+
+    def _effort(self, defence: str, attack: str) -> Record:
+        sums = self._efforts[defence, attack]
+        tried, won = sums["tried"], sums["won"]
+        return {
+            "success_rate": won / tried if tried else None,
+            "queries": sums["queries"] / tried if tried else None,
+            "changed": sums["changed"] / won if won else None,
+        }

@@ -1,0 +1,116 @@
+"""What a run shows in the terminal. Users' text is never read as markup or escape codes."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box, progress
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from .._printing import plain_text
+from ._task import PLAIN
+
+STYLES = {"helps": "green", "hurts": "red"}
+SECONDS_BETWEEN_LOG_LINES = 30
+
+
+class Progress:
+    """A bar on a terminal, an occasional line in a log, or nothing."""
+
+    def __init__(self, shown: bool) -> None:
+        self.console = Console(stderr=True, quiet=not shown)
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("examples, {task.fields[queries]:,} queries"),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
+            console=self.console,
+            transient=True,
+            speed_estimate_period=3600,
+            disable=not (shown and self.console.is_terminal),
+        )
+        self._task = self._bar.add_task("", queries=0)
+        self._logged = time.monotonic()
+
+    def say(self, line: str) -> None:
+        self.console.print(plain_text(line, "dim"), soft_wrap=True)
+
+    @contextmanager
+    def counting(self, done: int, total: int) -> Iterator[None]:
+        self._bar.reset(self._task, total=total, completed=done, queries=0)
+        with self._bar:
+            yield
+
+    def advance(self, examples: int, queries: int) -> None:
+        self._bar.update(self._task, advance=examples, queries=queries)
+        if self._bar.disable and time.monotonic() - self._logged > SECONDS_BETWEEN_LOG_LINES:
+            self._logged, task = time.monotonic(), self._bar.tasks[0]
+            self.say(f"{task.completed:,.0f}/{task.total:,.0f} examples, {queries:,} queries")
+
+
+def render(report: Mapping[str, Any]) -> Group:
+    parts: list[RenderableType] = [_accuracies(report)]
+    if report["settings"]["attacks"]:
+        parts.append(_efforts(report))
+    latencies = ", ".join(f"{name} {ms:.1f}" for name, ms in report["latency_ms"].items())
+    parts += [plain_text(f"Milliseconds per example: {latencies}."), ""]
+    parts += [plain_text(f"Warning: {warning}", "yellow") for warning in report["warnings"]]
+    first, *others = report["verdicts"]
+    parts += ["", plain_text(report["headline"], f"bold {STYLES.get(first['verdict'], '')}")]
+    parts += [plain_text(v["sentence"], STYLES.get(v["verdict"], "")) for v in others]
+    return Group(*parts)
+
+
+def _table(title: str, *columns: str) -> Table:
+    table = Table(
+        title=plain_text(title), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False
+    )
+    for index, column in enumerate(columns):
+        table.add_column(plain_text(column), justify="right" if index else "left", overflow="fold")
+    return table
+
+
+def _row_name(report: Mapping[str, Any], key: str) -> str:
+    attacks = {attack["name"]: attack for attack in report["settings"]["attacks"]}
+    name, _, kind = key.partition("/")
+    if name not in attacks:
+        return key
+    return f"{name}{'*' if attacks[name]['substitutes'] else ''} {kind or 'direct'}"
+
+
+def _accuracies(report: Mapping[str, Any]) -> Table:
+    defences = report["settings"]["defences"]
+    title = f"Accuracy in %, with 95% intervals, n = {report['results'][0]['n']:,}"
+    gains = {v["attack"]: v for v in report["verdicts"] if v["defence"] == defences[1]}
+    table = _table(title, "", *defences[:2], "gain", *defences[2:])
+    for key in (row["attack"] for row in report["results"] if row["defence"] == PLAIN):
+        cells = [_interval(row, "accuracy") for row in report["results"] if row["attack"] == key]
+        cells.insert(2, _interval(gains[key], "gain", "+"))
+        table.add_row(plain_text(_row_name(report, key)), *cells, style="bold" * (key == "worst"))
+    if any(attack["substitutes"] for attack in report["settings"]["attacks"]):
+        table.caption, table.caption_justify = "* with substitutes: see the warnings", "left"
+    return table
+
+
+def _interval(row: Mapping[str, Any], figure: str, sign: str = "") -> Text:
+    low, high = (f"{100 * row[end]:{sign}.0f}" for end in ("low", "high"))
+    text = Text(f"{100 * row[figure]:{sign}.1f}", style=STYLES.get(row.get("verdict", ""), ""))
+    return text.append(f" [{low}, {high}]", style="dim")
+
+
+def _efforts(report: Mapping[str, Any]) -> Table:
+    unit = report["budget_curves"][0]["unit"]
+    table = _table("The direct attacks", "", "model", "success, %", "queries", unit)
+    for row in sorted(report["results"], key=lambda row: row["attack"]):
+        if "queries" in row:
+            rate = row["success_rate"] and 100 * row["success_rate"]
+            figures = (
+                "-" if x is None else f"{x:.1f}" for x in (rate, row["queries"], row["changed"])
+            )
+            name = _row_name(report, row["attack"]).removesuffix(" direct")
+            table.add_row(plain_text(name), plain_text(row["defence"]), *figures)
+    return table

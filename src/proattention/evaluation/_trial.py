@@ -1,0 +1,86 @@
+"""Everything that happens to one example, as a coroutine that asks for logits."""
+
+import json
+from random import Random
+from typing import Any
+
+from ..attacks._protocol import DIRECT, STRONGER, Threat
+from ._oracle import NO_ANSWER, Asking, Oracle
+from ._referee import Referee
+from ._task import Case, Record, Task
+
+NOT_A_NUMBER = "(not a number)"
+
+
+class Trial:
+    def __init__(self, task: Task, case: Case, seed: int) -> None:
+        self.task, self.case, self.seed = task, case, seed
+        self.searched = {name: Oracle(name, case.label) for name in task.defences}
+        # Found inputs are scored afresh, so a model that answers at random is noticed.
+        self.rechecked = {name: Oracle(name, case.label) for name in task.defences}
+        self.clean: Record = {}
+        self.attempts: list[Record] = []
+
+    def run(self) -> Asking[Record]:
+        self.clean = yield from self._outcomes(self.case.input)
+        for kind in (DIRECT, STRONGER):
+            for threat in self.task.threats:
+                if kind in threat.searches and (kind == DIRECT or self._any_standing()):
+                    for name in self.task.defences:
+                        if self.clean[name]["correct"]:
+                            yield from self._attempt(threat, kind, name)
+        record = {
+            "index": self.case.position,
+            "row": self.case.row,
+            "input": self.task.show(self.case.input),
+            "label": self.task.labels[self.case.label],
+            "clean": self.clean,
+            "attempts": self.attempts,
+        }
+        if self.task.threats:
+            record["worst"] = {name: self._worst(name) for name in self.task.defences}
+        return record
+
+    def _attempt(self, threat: Threat, kind: str, target: str) -> Asking[None]:
+        original = self.case.input
+        rng = Random(json.dumps([self.seed, threat.name, self.task.show(original)]))
+        referee = Referee(self.task, threat, original, self.searched[target])
+        yield from referee.run(kind, rng)
+        outcomes = yield from self._outcomes(referee.best)
+        self.attempts.append(
+            {
+                "attack": threat.name,
+                "search": kind,
+                "target": target,
+                "substitute": bool(threat.substitutes),
+                "queries": len(referee.asked),
+                "rejected": len(referee.rejected),
+                "won": referee.won,
+                "input": self.task.show(referee.best),
+                **self.task.compare(original, referee.best),
+                "outcomes": outcomes,
+            }
+        )
+
+    def _outcomes(self, input: Any) -> Asking[Record]:
+        """Try an input on every model."""
+        outcomes = {}
+        for name, oracle in self.rechecked.items():
+            guess = yield from oracle.prediction(input)
+            shown = NOT_A_NUMBER if guess == NO_ANSWER else self.task.labels[guess]
+            outcomes[name] = {"prediction": shown, "correct": guess == self.case.label}
+        return outcomes
+
+    def _any_standing(self) -> bool:
+        return any(self._worst(name)["correct"] for name in self.task.defences)
+
+    def _worst(self, name: str) -> Record:
+        if not self.clean[name]["correct"]:
+            return {"correct": False, "changed": 0}
+        sizes = [
+            attempt["changed"]
+            for attempt in self.attempts
+            if not attempt["outcomes"][name]["correct"]
+            or (attempt["won"] and attempt["target"] == name)
+        ]
+        return {"correct": not sizes, "changed": min(sizes, default=None)}

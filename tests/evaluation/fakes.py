@@ -1,0 +1,112 @@
+"""A tiny trained classifier, its data, and a task that needs no model at all."""
+
+import copy
+import json
+import string
+from functools import cache
+from random import Random
+
+import numpy as np
+import torch
+
+from proattention.attacks.text import Limits, Resources
+from proattention.attacks.text._published import threat_of
+from proattention.attacks.text._resources import Library
+from proattention.evaluation._scheduler import Meter, run_trials
+from proattention.evaluation._task import Case
+from proattention.evaluation._text import TextTask
+
+LABELS = ("negative", "positive")
+STRONG = (("awful", "dreadful"), ("great", "superb"))
+WEAK = (("slow", "long"), ("warm", "neat"))
+FILLERS = ("film", "plot", "actor", "scene", "music", "story", "camera", "ending", "script", "cast")
+OFFLINE = Resources(wordnet="bundled", vectors="bundled")
+
+
+def review(rng, label, strong=True):
+    """A strong word decides the label, against a weak one: spoil the first and the second wins."""
+    words = rng.sample(FILLERS, rng.randint(4, 9))
+    if strong:
+        words += [rng.choice(STRONG[label]), rng.choice(WEAK[1 - label])]
+    else:
+        words += [rng.choice(WEAK[label]), "".join(rng.choices(string.ascii_lowercase, k=5))]
+    rng.shuffle(words)
+    return " ".join(words)
+
+
+def reviews(count, seed=1):
+    rng = Random(seed)
+    return [(review(rng, i % 2), LABELS[i % 2]) for i in range(count)]
+
+
+def write_reviews(path, count):
+    lines = (json.dumps({"text": text, "label": label}) for text, label in reviews(count))
+    path.write_text("\n".join(lines))
+    return path
+
+
+@cache
+def tokenizer():
+    from transformers import BertTokenizer
+
+    words = [*FILLERS, *sum(STRONG + WEAK, ()), "fine", "picture", "a"]
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    return BertTokenizer(vocab={token: i for i, token in enumerate(vocabulary)})
+
+
+def bert_config(**changes):
+    from transformers import BertConfig
+
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    sizes |= {"num_hidden_layers": 1, "max_position_embeddings": 32, "vocab_size": len(tokenizer())}
+    return BertConfig(**sizes | {"id2label": dict(enumerate(LABELS))} | changes)
+
+
+@cache
+def _trained():
+    from transformers import BertForSequenceClassification
+
+    torch.manual_seed(0)
+    rng = Random(0)
+    config = bert_config(initializer_range=0.1, hidden_dropout_prob=0.0)
+    model = BertForSequenceClassification(config)
+    optimiser = torch.optim.Adam(model.parameters(), lr=0.01)
+    for _ in range(120):
+        labels = [rng.randrange(2) for _ in range(32)]
+        texts = [review(rng, label, strong=rng.random() < 0.5) for label in labels]
+        batch = tokenizer()(texts, padding=True, return_tensors="pt")
+        optimiser.zero_grad()
+        model(**batch, labels=torch.tensor(labels)).loss.backward()
+        optimiser.step()
+    return model.eval()
+
+
+def classifier():
+    return copy.deepcopy(_trained())
+
+
+def save(model, folder):
+    model.save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+WEIGHTS = {"great": 4, "superb": 4, "warm": 1, "neat": 1, "awful": -4, "dreadful": -4}
+WEIGHTS |= {"slow": -1, "long": -1}
+
+
+def counting(inputs):
+    """A model that adds up the weights of the words it knows."""
+    sums = [sum(WEIGHTS.get(word, 0) for word in " ".join(texts).split()) for texts in inputs]
+    return np.array([[0.0, total + 0.5] for total in sums])
+
+
+def run(attack, rows, limits=None, *, resources=OFFLINE, window=4, seed=0, **defences):
+    """The records of an attack on `(texts, label)` rows, in their order."""
+    threat = threat_of(attack, limits or Limits(), Library(resources))
+    task = TextTask(LABELS, {"plain": counting} | defences, [threat])
+    cases = [
+        Case(i, i + 1, (text,) if isinstance(text, str) else text, LABELS.index(label))
+        for i, (text, label) in enumerate(rows)
+    ]
+    return sorted(run_trials(task, cases, seed, window, Meter()), key=lambda r: r["index"])

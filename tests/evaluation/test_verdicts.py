@@ -1,0 +1,70 @@
+import numpy as np
+
+from proattention.attacks.text import Limits
+from proattention.attacks.text._published import threat_of
+from proattention.attacks.text._resources import Library
+from proattention.evaluation import _verdicts
+from proattention.evaluation._tally import Tally
+from proattention.evaluation._text import TextTask
+from tests.evaluation import fakes
+
+ONE_WORD = Limits(max_words_changed=0.05)
+
+
+def sturdy(inputs):
+    """Reads the strong word through any one typo."""
+
+    def near(word, known):
+        return len(word) > 3 and len(set(word) ^ set(known)) <= 2
+
+    votes = [
+        [sum(near(word, k) for word in text.split() for k in known) for known in fakes.STRONG]
+        for (text,) in inputs
+    ]
+    return np.array(votes, dtype=float)
+
+
+def judge(attack="deepwordbug", rows=None, limits=ONE_WORD, **defences):
+    records = fakes.run(attack, rows or fakes.reviews(20), limits, **defences)
+    threats = [threat_of(attack, limits, Library(fakes.OFFLINE))]
+    tally = Tally(TextTask(fakes.LABELS, {"plain": None} | defences, threats), records)
+    verdicts = _verdicts.verdicts(tally)
+    said = {verdict["attacker"]: verdict["verdict"] for verdict in verdicts}
+    warnings = " ".join(_verdicts.warnings(tally, threats))
+    return said, _verdicts.headline(verdicts, threats), warnings, tally
+
+
+def test_a_real_defence_helps_against_every_attacker():
+    said, headline, warnings, tally = judge(robust=sturdy)
+    assert list(said.values()) == ["helps", "helps", "helps", "no measurable difference"]
+    assert headline.startswith("In the worst case, the defence helps: accuracy is 100.0% against")
+    assert "beat" not in warnings
+    direct = next(row for row in tally.results() if row["attack"] == "deepwordbug")
+    assert (direct["defence"], direct["success_rate"], direct["changed"]) == ("plain", 1, 1)
+
+
+def test_a_weaker_model_hurts():
+    said, headline, _, _ = judge(plain=sturdy, robust=fakes.counting)
+    assert (said["worst"], said["direct"]) == ("hurts", "hurts")
+    assert "-100.0 points" in headline
+
+
+def test_masked_scores_and_the_floor_are_pointed_out():
+    def masked(inputs):  # the plain decisions, with scores that rise with the length of the text
+        lengths = np.array([[len(text)] for (text,) in inputs])
+        return np.sign(fakes.counting(inputs)) * (1 + 1 / lengths)
+
+    rows = [
+        (f"screenplay great superb slow long {'plot ' * 4}{i:04}", "positive") for i in range(10)
+    ]
+    said, _, warnings, _ = judge(rows=rows, limits=Limits(max_words_changed=0.2), robust=masked)
+    assert (said["direct"], said["worst"]) == ("helps", "no measurable difference")
+    for warning in ("Transfer beats", "Stronger search", "Nearly every example falls"):
+        assert warning in warnings
+
+
+def test_a_weak_attack_is_not_passed_off_as_robustness():
+    assert "optimistic" in judge("typos", robust=fakes.counting)[1]
+    warnings = judge("pwws", [("zzz qqq", "positive")], robust=fakes.counting)[2]
+    assert "pwws found nothing to change in 1 examples" in warnings
+    assert "pwws ran with substitutes" in warnings

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
-from numpy import ndarray
+from numpy import generic, ndarray
 from torch import Tensor
 
 from ._errors import InputError
@@ -33,7 +33,7 @@ def _is_finite(number: Any) -> bool:
 
 def per_head(name: str, given: Any) -> float | tuple[float, ...]:
     """One finite number, or one for each head, in a form that hashes and saves as JSON."""
-    if isinstance(given, (Tensor, ndarray)):
+    if isinstance(given, (Tensor, ndarray, generic)):
         given = given.tolist()
     several = isinstance(given, (list, tuple, range)) and len(given) > 0
     for number in given if several else (given,):

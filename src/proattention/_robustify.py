@@ -78,7 +78,7 @@ def robustify(
 
 def default_penalty(model: nn.Module) -> Penalty:
     """A mild penalty. The paper's MCP(4) lowers worst-case accuracy, and wrecks decoders."""
-    modules = list(model.modules())
+    modules: list[Any] = list(model.modules())
     reads_text = {
         module.main_input_name == "input_ids" and not module.config.is_encoder_decoder
         for module in modules

@@ -8,6 +8,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from .._errors import InputError
+
+CHOSEN_BY_NAME = "'proattention' cannot be chosen by name; call proattention.robustify(model)"
+
 Band = tuple[int | None, int | None]  # the least and greatest key position minus query position
 
 SHORTEST = 256  # with fewer queries, the dense mask is small and quicker to make
@@ -74,6 +78,8 @@ def banded_mask(*, config: Any, **request: Any) -> Tensor | None:
     """The mask function for a `ConfigView`: the real config's mask, but light where possible."""
     from transformers import masking_utils
 
+    if not hasattr(config, "_real"):
+        raise InputError(CHOSEN_BY_NAME)
     implementation = config._real._attn_implementation
     usual = masking_utils.ALL_MASK_ATTENTION_FUNCTIONS.get(implementation)
     if usual is None:
@@ -88,7 +94,7 @@ def banded_mask(*, config: Any, **request: Any) -> Tensor | None:
     offsets = {name: int(request.get(name, 0)) for name in ("q_offset", "kv_offset")}
     request |= offsets
     is_eager = usual is masking_utils.eager_mask
-    only_padding = request | {"mask_function": _every_key, "use_vmap": False}
+    only_padding: dict[str, Any] = request | {"mask_function": _every_key, "use_vmap": False}
     if is_eager:
         only_padding["allow_is_causal_skip"] = False
     padding = masking_utils.sdpa_mask(**only_padding)  # expanded over the queries, not copied

@@ -36,7 +36,8 @@ def code_of(module: nn.Module) -> Code:
         if inspect.isroutine(value) or isinstance(value, functools.partial)
     )
     unbound = tuple((name, _function(value)) for name, value in held)
-    return _read(type(module), unbound)
+    cls: type = type(module)
+    return _read(cls, unbound)
 
 
 def words_of(function: Any) -> frozenset[str]:

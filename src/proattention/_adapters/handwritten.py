@@ -10,6 +10,7 @@ from . import patches
 from .code import code_of
 from .layer import LAYER_ATTRIBUTE, Finding, Layer
 from .scope import Scope, pause_scopes, resume_scopes
+from .weights import FUSED, PRODUCTS
 
 MECHANISM = "intercepted calls"
 
@@ -18,8 +19,6 @@ _MENTIONED = re.compile(r"(?i)attention|attn")
 _OVER_CHANNELS = re.compile(r"XCA|CrossCovariance|Channel\w*(Attention|Attn)")
 _OVER_EXPERTS = re.compile(r"Rout(er|ing)|Gat(e|ing)|Mo[eE]|Expert")
 _QUERY = re.compile(r"(?i)(to_|w_?|linear_|fc_)?(q|query|qkv|query_key_value)(_?proj|_lin\w*)?")
-_FUSED = ("scaled_dot_product_attention", "multi_head_attention_forward")
-_PRODUCTS = ("matmul", "bmm", "mm", "baddbmm", "einsum")
 
 
 def is_named_attention(module: nn.Module) -> bool:
@@ -28,8 +27,8 @@ def is_named_attention(module: nn.Module) -> bool:
 
 def examine(module: nn.Module) -> Finding | None:
     names, title = code_of(module).names, type(module).__name__
-    fused = any(name in names for name in _FUSED)
-    products = sum(names[name] for name in _PRODUCTS)
+    fused = any(name in names for name in FUSED)
+    products = sum(names[name] for name in PRODUCTS)
     declared = _declares_attention(module)
     if not fused:
         if not _takes_softmax(module, look_inside=declared and products > 0):
@@ -71,7 +70,7 @@ def _declares_attention(module: nn.Module) -> bool:
 
 def _takes_softmax(module: nn.Module, look_inside: bool) -> bool:
     """In its own code, or in a child that is no attention layer itself."""
-    if isinstance(module, nn.Softmax) or "softmax" in code_of(module).names:
+    if isinstance(module, nn.Softmax) or code_of(module).names.keys() & {"softmax", "Softmax"}:
         return True
     return any(
         isinstance(child, nn.Softmax)

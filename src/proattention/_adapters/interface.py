@@ -20,7 +20,7 @@ from .._ops.functional import aggregate_with
 from .._ops.scores import capped_scores, softmax_weights
 from .._settings import Settings
 from . import patches, repeats
-from .banded_mask import BandedMask, banded_mask
+from .banded_mask import CHOSEN_BY_NAME, BandedMask, banded_mask
 from .code import code_of, words_of
 from .layer import Finding, Layer
 
@@ -137,7 +137,7 @@ def robust_attention(
     """The function that transformers calls. It returns (batch, queries, heads, size)."""
     view = module.config
     if type(view) is not ConfigView or view._layer is None:
-        raise InputError(f"do not choose {NAME!r} by name; call proattention.robustify(model)")
+        raise InputError(CHOSEN_BY_NAME)
     layer, config = view._layer, view._real
     implementation = config._attn_implementation
     _check_call(view, layer, implementation, kwargs)

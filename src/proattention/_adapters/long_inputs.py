@@ -55,7 +55,7 @@ def _is_long(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 def _would_gain(module: nn.Module) -> bool:
     """Whether a defended layer will read the mask, and no compiler or tracer will."""
     inside = list(module.modules())
-    if torch.jit.is_tracing() or any(
+    if torch._C._is_tracing() or any(
         each._compiled_call_impl is not None or "_orig_mod" in each._modules for each in inside[1:]
     ):
         return False

@@ -15,6 +15,7 @@ _RECORD = "_proattention_patches"
 class _Record:
     before: dict[str, Any] = field(default_factory=dict)  # lacks the names that were not set
     after: dict[str, Any] = field(default_factory=dict)
+    methods: dict[str, Any] = field(default_factory=dict)  # as they were before any wrapping
     hooks: list[RemovableHandle] = field(default_factory=list)
 
 
@@ -36,6 +37,7 @@ def wrap_method(module: nn.Module, name: str, wrapper: Callable[..., Any]) -> No
     if name == "forward" and "_old_forward" in vars(module):
         name = "_old_forward"  # inside accelerate's hook, so that removing that keeps ours
     method = getattr(module, name)
+    _record(module).methods.setdefault(name, method)
     wrapped = functools.partial(wrapper, module, method)
     vars(wrapped).update(__wrapped__=method, __name__=name, __doc__=method.__doc__)
     set_attribute(module, name, wrapped)
@@ -68,7 +70,7 @@ def revert(module: nn.Module) -> None:
             if name in record.before:
                 object.__setattr__(module, slot, record.before[name])
             elif slot != name:
-                object.__setattr__(module, slot, ours.__wrapped__)
+                object.__setattr__(module, slot, record.methods[name])
             else:
                 del vars(module)[slot]
     del vars(module)[_RECORD]

@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from .._config import SAVED_KEY, Config, config_from_layers
+from .._settings import Settings
 from . import interface, patches
 from .discovery import find_sites
 from .layer import UndefendedWarning, layer_of
@@ -24,7 +25,7 @@ _saving = ContextVar("saving", default=False)
 
 def current_config(model: nn.Module, prefix: str = "") -> Config | None:
     """The defence that the model has now, with `prefix` dropped from its paths."""
-    layers = {}
+    layers: dict[str, Settings | None] = {}
     for site in find_sites(model):
         layer = layer_of(site.module)
         if layer is not None:
@@ -57,8 +58,8 @@ def _save_with_defence(model: Any, save: Callable[..., Any], /, *args: Any, **kw
     if defence is None or getattr(model, "_hf_peft_config_loaded", False):  # no config is written
         return save(*args, **kwargs)
     config = interface.real_config(model)
-    marked = copy.copy(config)  # another model may share the real one
-    vars(marked).update({SAVED_KEY: defence.to_dict(), "attn_implementation": MARKER})
+    marked = _marked(config)
+    vars(marked)[SAVED_KEY] = defence.to_dict()
     token = _saving.set(True)
     try:
         model.config = marked
@@ -66,6 +67,16 @@ def _save_with_defence(model: Any, save: Callable[..., Any], /, *args: Any, **kw
     finally:
         model.config = config
         _saving.reset(token)
+
+
+def _marked(config: Any) -> Any:
+    """A copy, as another model may share the config. Its parts can be loaded alone, so them too."""
+    marked = copy.copy(config)
+    vars(marked)["attn_implementation"] = MARKER
+    for name in config.sub_configs:
+        if hasattr(vars(config).get(name), "sub_configs"):
+            vars(marked)[name] = _marked(vars(config)[name])
+    return marked
 
 
 def _warn_if_dropped(*_: Any) -> None:

@@ -13,9 +13,8 @@ from .._ops.dispatch import Choice
 from .._ops.functional import aggregate_with, attention_with
 from .._settings import COEFFICIENTS_PER_HEAD, Settings
 from .layer import Layer
-from .weights import Weights, einsum_product, follow, matrix_product
+from .weights import NAMES, PRODUCTS, Weights, einsum_product, follow, matrix_product
 
-_PRODUCTS = frozenset({"matmul", "bmm", "mm", "baddbmm", "einsum"})
 _DENSE = Choice("reference", "the layer's own code makes the dense attention weights")
 
 
@@ -52,14 +51,16 @@ class Scope(TorchFunctionMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        if func is Tensor.unflatten:
+            func = torch.unflatten  # the compiler cannot trace the method from inside a mode
         if self.pauses:
             return func(*args, **kwargs)
-        name = getattr(func, "__name__", "").partition(".")[0].strip("_")
+        name = NAMES.get(func, "")
         if name == "scaled_dot_product_attention":
             return self._fused(func, *args, **kwargs)
         if name == "multi_head_attention_forward":
             return self._multi_head(*args, **kwargs)
-        if name in _PRODUCTS:
+        if name in PRODUCTS:
             replaced = self._product(name, args, kwargs)
             return func(*args, **kwargs) if replaced is None else replaced
         output = func(*args, **kwargs)
@@ -67,7 +68,7 @@ class Scope(TorchFunctionMode):
             self._start(output, args[1] if len(args) > 1 else kwargs.get("dim"))
         elif self.tracked and isinstance(output, Tensor):
             inputs = [found for found in map(self._find, args) if found is not None]
-            followed = follow(func, name, args, kwargs, inputs, output) if inputs else None
+            followed = follow(name, args, kwargs, inputs, output) if inputs else None
             if followed is not None:
                 self.tracked.append(followed)
             elif inputs and output is inputs[0].tensor:  # changed in place, in an unknown way

@@ -1,8 +1,10 @@
 """`nn.MultiheadAttention`, and the fused paths of `nn.Transformer*` that would go around it."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
@@ -10,6 +12,8 @@ from . import handwritten, patches
 from .layer import Finding, Layer, layer_of
 
 MECHANISM = handwritten.MECHANISM
+
+_WITH_FUSED_PATH = (nn.MultiheadAttention, nn.TransformerEncoder, nn.TransformerEncoderLayer)
 
 
 class _Watched(TorchFunctionMode):
@@ -27,13 +31,16 @@ def examine(module: nn.Module) -> Finding | None:
 
 def attach(module: nn.Module, layer: Layer) -> None:
     handwritten.attach(module, layer)
+    if "torch._dynamo" in sys.modules:
+        # Code compiled from torch's own modules has no guard that would notice the change.
+        sys.modules["torch._dynamo"].reset_code_caches()
     if not layer.path:
         # An encoder layer around it is out of our sight. Any hook keeps that off its fused path.
         patches.keep_hook(module, module.register_forward_pre_hook(_do_nothing))
 
 
 def prepare(module: nn.Module) -> None:
-    if isinstance(module, (nn.TransformerEncoder, nn.TransformerEncoderLayer)):
+    if isinstance(module, _WITH_FUSED_PATH):
         layers = [layer for layer in map(layer_of, module.modules()) if layer is not None]
         patches.set_attribute(module, "_proattention_inside", layers)
         patches.wrap_method(module, "forward", _unfused)
@@ -42,8 +49,22 @@ def prepare(module: nn.Module) -> None:
 def _unfused(module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if all(layer.pauses for layer in getattr(module, "_proattention_inside", ())):
         return forward(*args, **kwargs)
-    with _Watched():
+    if not torch.compiler.is_dynamo_compiling():
+        with _Watched():
+            return forward(*args, **kwargs)
+    # The compiler overlooks modes, so we fail another of each fused path's conditions.
+    if isinstance(module, nn.MultiheadAttention):  # query and key must be one object
+        if args:
+            return forward(args[0].view_as(args[0]), *args[1:], **kwargs)
+        return forward(**kwargs | {"query": kwargs["query"].view_as(kwargs["query"])})
+    is_stack = isinstance(module, nn.TransformerEncoder)
+    switch = "use_nested_tensor" if is_stack else "activation_relu_or_gelu"
+    before = getattr(module, switch)
+    try:
+        setattr(module, switch, False)
         return forward(*args, **kwargs)
+    finally:
+        setattr(module, switch, before)
 
 
 def _do_nothing(*_: Any) -> None:

@@ -20,8 +20,24 @@ _ARITHMETIC = frozenset({
     "mul", "rmul", "imul", "div", "truediv", "itruediv", "add", "radd", "iadd", "masked_fill",
     "where", "clamp", "tril",
 })  # fmt: skip
+_OTHERS = frozenset({"softmax", "permute", "t"})
 _SWAPS = frozenset({"transpose", "swapaxes", "swapdims"})
-_LAST_TWO = (Tensor.mT.__get__, Tensor.T.__get__, Tensor.t)  # type: ignore[attr-defined]
+PRODUCTS = frozenset({"matmul", "bmm", "mm", "baddbmm", "einsum"})
+FUSED = frozenset({"scaled_dot_product_attention", "multi_head_attention_forward"})
+
+
+def _spellings() -> dict[Any, str]:
+    """Each function that matters here, by its plain name. The compiler cannot read `__name__`."""
+    names = {getattr(Tensor, name).__get__: name for name in ("mT", "T")}
+    for name in {*_SAME, *_RESHAPES, *_ARITHMETIC, *_SWAPS, *PRODUCTS, *FUSED, *_OTHERS}:
+        for home in (torch, Tensor, torch.nn.functional, torch.special):
+            for spelling in (name, f"{name}_", f"__{name}__"):
+                if callable(function := getattr(home, spelling, None)):
+                    names[function] = name
+    return names
+
+
+NAMES = _spellings()
 
 Aggregate = Callable[[Tensor, Tensor], Tensor]
 
@@ -37,9 +53,9 @@ class Weights(NamedTuple):
 
 
 def follow(
-    func: Any, name: str, args: Any, kwargs: Any, inputs: list[Weights], output: Tensor
+    name: str, args: Any, kwargs: Any, inputs: list[Weights], output: Tensor
 ) -> Weights | None:
-    """What `output` is, given that `func` made it from these weights."""
+    """What `output` is, given that the named function made it from these weights."""
     first = inputs[0]
     shape, keys = first.tensor.shape, first.keys
     if name in _ARITHMETIC:
@@ -55,20 +71,20 @@ def follow(
         cropped = name == "getitem" and output.dim() == len(shape)
         kept = cropped or output.shape[keys:] == shape[keys:]
         return first._replace(tensor=output) if kept else None
-    order = _new_order(func, name, (*args[1:], *kwargs.values()), len(shape))
+    order = _new_order(name, (*args[1:], *kwargs.values()), len(shape))
     if order is None:
         return None
     moved = order.index(keys % len(shape)) - len(shape)
     return first._replace(tensor=output, keys=moved, in_order=False)
 
 
-def _new_order(func: Any, name: str, given: Any, rank: int) -> list[int] | None:
+def _new_order(name: str, given: Any, rank: int) -> list[int] | None:
     order = list(range(rank))
     if name == "permute":
         return [dim % rank for dim in (given[0] if len(given) == 1 else given)]
     if name in _SWAPS:
         one, other = given
-    elif name in ("get", "t") and func in _LAST_TWO and (rank == 2 or func == _LAST_TWO[0]):
+    elif name == "mT" or (name in ("T", "t") and rank == 2):
         one, other = -2, -1
     else:
         return None

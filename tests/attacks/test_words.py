@@ -33,7 +33,7 @@ def test_the_reported_changes_account_for_the_whole_difference(a, b):
     rebuilt = a
     for _, before, after in reversed(changes_between((a,), (b,))):
         rebuilt = f"{rebuilt[: before[0]]} {b[slice(*after)]} {rebuilt[before[1] :]}"
-    assert rebuilt.split() == b.split()
+    assert "".join(rebuilt.split()) == "".join(b.split())
 
 
 @given(st.tuples(TEXT, TEXT), st.integers(0, 99))
@@ -47,6 +47,10 @@ def test_the_judge_never_counts_more_words_than_an_attack_edited(texts, seed):
 def test_a_split_word_is_one_change_and_added_words_each_count():
     assert len(changes_between(("a great, warm film",), ("a gr eat, wa rm film",))) == 2
     assert len(changes_between(("a film",), ("a very very bad film",))) == 3
+
+
+def test_punctuation_around_an_edited_word_is_not_part_of_the_change():
+    assert changes_between(("a (great).",), ("a (graet).",)) == ((0, (3, 8), (3, 8)),)
 
 
 def test_character_edits():

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import string
 from functools import cache
 from random import Random
 
@@ -23,15 +22,11 @@ FILLERS = ("film", "plot", "actor", "scene", "music", "story", "camera", "ending
 OFFLINE = Resources(wordnet="bundled", vectors="bundled")
 
 
-def review(rng, label, strong=True):
+def review(rng, label):
     """A strong word decides the label, against a weak one: spoil the first and the second wins."""
     words = rng.sample(FILLERS, rng.randint(4, 9))
-    if strong:
-        words += [rng.choice(STRONG[label]), rng.choice(WEAK[1 - label])]
-    else:
-        words += [rng.choice(WEAK[label]), "".join(rng.choices(string.ascii_lowercase, k=5))]
-    rng.shuffle(words)
-    return " ".join(words)
+    words += [rng.choice(STRONG[label]), rng.choice(WEAK[1 - label])]
+    return " ".join(rng.sample(words, len(words)))
 
 
 def reviews(count, seed=1):
@@ -68,17 +63,19 @@ def _trained():
 
     torch.manual_seed(0)
     rng = Random(0)
-    config = bert_config(initializer_range=0.1, hidden_dropout_prob=0.0)
-    model = BertForSequenceClassification(config)
+    model = BertForSequenceClassification(bert_config(initializer_range=0.1)).eval()
     optimiser = torch.optim.Adam(model.parameters(), lr=0.01)
-    for _ in range(120):
-        labels = [rng.randrange(2) for _ in range(32)]
-        texts = [review(rng, label, strong=rng.random() < 0.5) for label in labels]
-        batch = tokenizer()(texts, padding=True, return_tensors="pt")
+    for step in range(200):  # it learns to imitate `counting`
+        optimiser.param_groups[0]["lr"] = 0.02 * (1 - step / 200)
+        size = rng.randint(6, 11)
+        words = [*FILLERS, *FILLERS, "unknown", "unknown", *WEIGHTS]
+        texts = [" ".join(rng.choices(words, k=size)) for _ in range(32)]
+        logits = model(torch.tensor(tokenizer()(texts)["input_ids"])).logits
+        wanted = torch.tensor(counting([(text,) for text in texts])[:, 1] - 0.5)
         optimiser.zero_grad()
-        model(**batch, labels=torch.tensor(labels)).loss.backward()
+        (logits[:, 1] - logits[:, 0] - wanted / 2).square().mean().backward()
         optimiser.step()
-    return model.eval()
+    return model
 
 
 def classifier():

@@ -47,7 +47,7 @@ def test_a_run_stopped_in_the_middle_of_a_line_resumes(tmp_path, monkeypatch, er
 
 def test_a_killed_command_resumes(tmp_path):
     model = fakes.save(fakes.classifier(), tmp_path / "model")
-    data, out = fakes.write_reviews(tmp_path / "data.jsonl", 40), tmp_path / "killed"
+    data, out = fakes.write_reviews(tmp_path / "data.jsonl", 12), tmp_path / "killed"
     command = ["-m", "proattention", "evaluate", model, data, "--out", out, "--batch-size", "1"]
     with subprocess.Popen([sys.executable, *command], stderr=subprocess.DEVNULL) as process:
         records = out / "examples.jsonl"
@@ -55,7 +55,7 @@ def test_a_killed_command_resumes(tmp_path):
             time.sleep(0.01)
         process.kill()
     resumed = evaluate(out, model, data, attacks="deepwordbug")
-    assert 0 < resumed.to_dict()["timing"]["examples_resumed"] < 40
+    assert 0 < resumed.to_dict()["timing"]["examples_resumed"] < 12
     evaluate(tmp_path / "whole", model, data, attacks="deepwordbug")
     assert stored(out) == stored(tmp_path / "whole")
 

@@ -37,7 +37,9 @@ def show_run(run: Callable[[], Report], out: Path | None) -> None:
         )
         raise typer.Exit(INTERRUPTED) from None
     console = open_console()
-    console.print("", report, "")
+    console.print(
+        "", report, "", soft_wrap=True
+    )  # a flag suggested in a warning stays in one piece
     where = (
         f"Open {out / 'report.html'}. Beside it: report.json, examples.jsonl and examples.csv."
         if out

@@ -4,16 +4,15 @@ import logging
 import os
 import site
 import socket
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
 from .._errors import InputError, import_extra
+from ..attacks._download import cache_folder
 from ._scheduler import Meter, run_trials
 from ._task import Case, Record, Study, Task
 
@@ -90,9 +89,8 @@ def _connected(address: str) -> Iterator[ModuleType]:
         return
     try:
         if address == LOCAL:
-            with private_cluster() as home:
-                options = {"include_dashboard": False, "runtime_env": {"env_vars": home}}
-                ray.init(LOCAL, logging_level=logging.ERROR, **options)
+            with private_cluster():
+                ray.init(LOCAL, include_dashboard=False, logging_level=logging.ERROR)
         else:
             _join(ray, address)
         yield ray
@@ -113,30 +111,32 @@ def _join(ray: ModuleType, address: str) -> None:
 
 
 @contextmanager
-def private_cluster() -> Iterator[dict[str, str]]:
-    """Keep a cluster started in this block to this machine. Yields the variables to give workers.
+def private_cluster() -> Iterator[None]:
+    """Keep a cluster started in this block to this machine.
 
-    By default Ray listens on the network without authentication, and, unless it finds a cluster
-    file in the home folder, calls cloud metadata addresses even when usage reports are off.
+    By default Ray listens on the network and, unless it finds a cluster file in the home folder,
+    calls cloud metadata addresses even when usage reports are off. So it gets a home of its own.
     """
+    from huggingface_hub.constants import HF_HOME
     from ray._private import ray_constants
 
-    before, was_open = dict(os.environ), ray_constants.ENABLE_RAY_CLUSTER
-    with tempfile.TemporaryDirectory() as home:
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        variables = {
-            "HOME": home,
-            "PYTHONUSERBASE": site.getuserbase(),
-            "RAY_USAGE_STATS_ENABLED": "0",
-            ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
-        }
-        real_home = {"HOME": str(Path.home())}
-        os.environ.update(variables)
-        ray_constants.ENABLE_RAY_CLUSTER = False
-        try:
-            yield real_home
-        finally:
-            ray_constants.ENABLE_RAY_CLUSTER = was_open
-            for name in variables:
-                del os.environ[name]
-            os.environ.update({name: before[name] for name in variables if name in before})
+    home = cache_folder().absolute() / "ray-home"
+    home.mkdir(parents=True, exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    variables = {
+        "HOME": str(home),
+        "HF_HOME": HF_HOME,
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+    }
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    was_open, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = was_open
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)

@@ -58,10 +58,10 @@ def render(report: Mapping[str, Any]) -> Group:
         parts.append(_efforts(report))
     latencies = ", ".join(f"{name} {ms:.1f}" for name, ms in report["latency_ms"].items())
     parts += [plain_text(f"Milliseconds per example: {latencies}."), ""]
-    parts += [plain_text(f"Warning: {warning}", "yellow") for warning in report["warnings"]]
     first, *others = report["verdicts"]
+    parts += [plain_text(v["sentence"], STYLES.get(v["verdict"], "")) for v in reversed(others)]
+    parts += [plain_text(f"Warning: {warning}", "yellow") for warning in report["warnings"]]
     parts += ["", plain_text(report["headline"], f"bold {STYLES.get(first['verdict'], '')}")]
-    parts += [plain_text(v["sentence"], STYLES.get(v["verdict"], "")) for v in others]
     return Group(*parts)
 
 

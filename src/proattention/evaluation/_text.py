@@ -74,6 +74,7 @@ def text_study(
     data = {
         "source": dataset.name,
         "description": dataset.description,
+        "label_match": match.description,
         "rows": len(dataset.examples),
         "evaluated": len(rows.chosen),
         "skipped": len(dataset.skipped),
@@ -103,7 +104,7 @@ def text_study(
         seed=seed,
         settings=settings | shared,
         identity=identity | shared,
-        notes=[*_notes(match, settings, threats, seed), *warnings],
+        notes=[*_notes(settings, threats, seed), *warnings],
         warnings=[*missed, *dataset.warnings, *([cut] if truncated else []), *warnings],
         doubt=partial(doubt_labels, match),
     )
@@ -134,11 +135,9 @@ def _digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
-def _notes(
-    match: LabelMatch, settings: Record, threats: Sequence[Threat], seed: int
-) -> Iterator[str]:
+def _notes(settings: Record, threats: Sequence[Threat], seed: int) -> Iterator[str]:
     data, defence = settings["data"], settings["defence"]
-    yield from (data["description"], match.description)
+    yield from (data["description"], data["label_match"])
     if data["evaluated"] < data["rows"]:
         yield f"Sample: {data['evaluated']:,} rows drawn at random with seed {seed}"
     backends = ", ".join(defence["backends"]) or "no"

@@ -63,11 +63,20 @@ def changes_between(original: Texts, edited: Texts) -> tuple[Change, ...]:
     Words here are whatever white space separates, so that edits to punctuation count too.
     """
     return tuple(
-        Change(part, *spans)
+        Change(part, *_without_shared_punctuation(before, after, *spans))
         for part, (before, after) in enumerate(zip(original, edited, strict=True))
         if before != after
         for spans in _align(before, after)
     )
+
+
+def _without_shared_punctuation(before: str, after: str, old: Span, new: Span) -> tuple[Span, Span]:
+    (a, b), (c, d) = old, new
+    while a < b and c < d and before[a] == after[c] and not before[a].isalnum():
+        a, c = a + 1, c + 1
+    while a < b and c < d and before[b - 1] == after[d - 1] and not before[b - 1].isalnum():
+        b, d = b - 1, d - 1
+    return (a, b), (c, d)
 
 
 def _align(before: str, after: str) -> Iterator[tuple[Span, Span]]:

@@ -1,0 +1,64 @@
+"""Our side of the comparison with TextAttack: the direct attack on the plain model alone.
+
+python against_textattack.py SST2_DEV_TSV results/textattack.json results/against_textattack.json
+"""
+
+import dataclasses
+import json
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from proattention.attacks.text import Limits, Resources
+from proattention.attacks.text._published import threat_of
+from proattention.attacks.text._resources import Library
+from proattention.evaluation._batching import Batcher
+from proattention.evaluation._classifier import TextClassifier, open_classifier
+from proattention.evaluation._intervals import paired
+from proattention.evaluation._scheduler import Meter, run_trials
+from proattention.evaluation._task import Case
+from proattention.evaluation._text import TextTask
+
+MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
+
+def attack_rows(classifier, threat, rows):
+    direct = dataclasses.replace(threat, searches={"direct": threat.searches["direct"]})
+    task = TextTask(["negative", "positive"], {"plain": classifier}, [direct])
+    cases = [Case(i, i, (text,), int(label)) for i, (text, label) in enumerate(rows)]
+    meter, start = Meter(), time.process_time()
+    records = sorted(run_trials(task, cases, 0, 8, meter), key=lambda record: record["index"])
+    return {
+        "won": "".join("01"[any(a["won"] for a in record["attempts"])] for record in records),
+        "queries": sum(a["queries"] for record in records for a in record["attempts"]),
+        "cpu_seconds": round(time.process_time() - start, 1),
+        "share_in_model": round(meter.seconds_in_model / meter.seconds, 3),
+    }
+
+
+def main(data, reference, out):
+    torch.set_num_threads(1)
+    rows = [line.split("\t") for line in Path(data).read_text().splitlines()[1:]]
+    model, tokenizer = open_classifier(MODEL, None)
+    classifier = TextClassifier(model, tokenizer, [[0], [1]], Batcher(32, model.device), None)
+    results = {}
+    for name, theirs in json.loads(Path(reference).read_text()).items():
+        threat = threat_of(name, Limits(), Library(Resources()))
+        assert not threat.substitutes, "install WordNet first"
+        tight, stock = theirs["tight"], theirs["stock"]
+        ours = attack_rows(classifier, threat, rows[: len(tight["won"])])
+        few = attack_rows(classifier, threat, rows[: len(stock["won"])])
+        pairs = list(zip(ours["won"], tight["won"], strict=True))
+        gained, lost = pairs.count(("1", "0")), pairs.count(("0", "1"))
+        results[name] = ours | {
+            "success_difference": paired(gained, lost, tight["attacked"].count("1")),
+            "speed_over_tight": round(tight["cpu_seconds"] / ours["cpu_seconds"], 2),
+            "speed_over_stock": round(stock["cpu_seconds"] / few["cpu_seconds"], 1),
+        }
+        Path(out).write_text(json.dumps(results, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

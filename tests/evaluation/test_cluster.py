@@ -64,7 +64,7 @@ def test_two_nodes_with_a_worker_killed_midway_give_the_single_process_result(tm
         cluster = Cluster()
         try:
             for _ in range(2):
-                cluster.add_node(num_cpus=1, include_dashboard=False)
+                cluster.add_node(num_cpus=1, include_dashboard=False, no_monitor=True)
             assert cluster.address.startswith("127.0.0.1:")
             spread = evaluate(ray=cluster.address, baselines={"witness": witness})
         finally:

@@ -45,7 +45,8 @@ class Download:
                 raise DownloadError(f"{self.url} does not match its checksum")
             self._keep(content)
         except (OSError, http.client.HTTPException) as error:
-            raise DownloadError(f"{self.url}: {error}") from error
+            cause = error if hasattr(error, "code") else getattr(error, "reason", error)
+            raise DownloadError(f"{self.url}: {cause}") from error
         return self.path
 
     def _keep(self, content: bytes) -> None:

@@ -11,7 +11,7 @@ from ._evaluate import Device, Limit, Out, Seed
 from ._output import show_run
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-ROWS = 60
+ROWS = 50
 INTRODUCTION = f"""\
 Model: {MODEL} (a 270 MB download, once)
 Data: review sentences from UCI Sentiment Labelled Sentences (Kotzias et al. 2015, CC BY 4.0)
@@ -20,7 +20,7 @@ An attacker puts typos in up to 15% of the words, against the plain model and th
 
 
 def demo(limit: Limit = ROWS, seed: Seed = 0, out: Out = None, device: Device = None) -> None:
-    """Defend a sentiment model, attack it on 60 bundled reviews, and print what that shows."""
+    """Defend a sentiment model, attack it on 50 bundled reviews, and print what that shows."""
     typer.echo(INTRODUCTION, err=True)
     limits = Limits(max_words_changed=0.15)
     with as_file(files(__package__) / "bundled" / "reviews.tsv") as data:

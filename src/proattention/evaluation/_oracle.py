@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-NEAR_TIE = 1e-4  # about ten times the most that batching moves a float32 model's log-odds
+NEAR_TIE = 1e-4  # batching moves a float32 model's log-odds by a few millionths
 NO_ANSWER = -1  # the prediction of a model whose output is not a number
 CERTAIN = 1e9
 

@@ -133,6 +133,26 @@ def test_a_compiled_model_follows_every_change(case):
     close(output(pa.restore(compiled), x), plain)
 
 
+def test_a_data_parallel_replica_runs_its_own_weights(case):
+    def replicate(module):
+        replica = module._replicate_for_data_parallel()
+        replica._modules = {name: replicate(child) for name, child in module.named_children()}
+        replica._parameters = copy.deepcopy(module._parameters)
+        return replica
+
+    model, x = case
+    robust, replica = output(defend(model), x), replicate(model)
+    for parameter in model.parameters():
+        parameter.data.zero_()
+    assert torch.equal(output(replica, x), robust)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_torchscript_is_refused():
+    with pytest.raises(ValueError, match=r"torch\.export"):
+        torch.jit.script(defend(encoder()))
+
+
 def test_export(case):
     model, x = case
     robust = output(defend(model), x)

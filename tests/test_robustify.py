@@ -143,9 +143,9 @@ def test_a_model_without_attention_is_an_error():
         ("t5", "", False),
     ],
 )
-def test_only_text_encoders_default_to_a_redescending_penalty(kind, head, is_encoder):
+def test_the_default_is_mildest_for_all_but_text_encoders(kind, head, is_encoder):
     penalty = pa.status(pa.robustify(tiny(kind, head))).config.penalty
-    assert isinstance(penalty, pa.MCP if is_encoder else pa.Huber)
+    assert penalty == pa.Huber(2 if is_encoder else 4)
 
 
 def test_status_names_the_back_end_and_the_reason():

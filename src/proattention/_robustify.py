@@ -14,7 +14,7 @@ from ._adapters.discovery import Site, find_sites
 from ._adapters.layer import LAYER_ATTRIBUTE, Layer, UndefendedWarning, layer_of
 from ._config import Config, Selectors, settings_by_layer
 from ._errors import InputError
-from ._penalties import MCP, Huber, Penalty, PerHead
+from ._penalties import Huber, Penalty, PerHead
 from ._settings import COEFFICIENTS_PER_HEAD, Backend, Gradient, PenaltyLike, Settings
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -77,7 +77,7 @@ def robustify(
 
 
 def default_penalty(model: nn.Module) -> Penalty:
-    """A mild penalty. The paper's MCP(4) lowers worst-case accuracy, and wrecks decoders."""
+    """A mild penalty. MCP lowers worst-case accuracy, distorts embeddings and wrecks decoders."""
     modules: list[Any] = list(model.modules())
     reads_text = {
         module.main_input_name == "input_ids" and not module.config.is_encoder_decoder
@@ -90,7 +90,7 @@ def default_penalty(model: nn.Module) -> Penalty:
     )
     kinds = {getattr(interface.real_config(module), "model_type", None) for module in modules}
     is_text_encoder = reads_text == {True} and not decodes and not any(map(_is_causal_lm, kinds))
-    return MCP(gamma=2) if is_text_encoder else Huber(delta=4)
+    return Huber(delta=2 if is_text_encoder else 4)
 
 
 def _is_causal_lm(model_type: str | None) -> bool:

@@ -146,6 +146,40 @@ def test_a_router_inside_an_attention_module_stays_plain():
     close(output(model, vectors()), model.project(x)[..., :7].softmax(-1) @ x)
 
 
+def test_a_router_inside_a_module_named_attention_stays_plain():
+    class RoutedAttention(Spelled):
+        def forward(self, x):
+            return mix_experts(super().forward(x))
+
+    def mix_experts(x):
+        return x[..., None, :3].softmax(-1) @ torch.stack([x, -x, x * x], -2)
+
+    expected = mix_experts(output(pa.robustify(Spelled(), "l1"), vectors()))
+    close(output(pa.robustify(RoutedAttention(), "l1"), vectors()), expected)
+
+
+def test_both_streams_of_a_layer_are_defended():
+    class TwoStreams(Mixer):
+        def mix(self, q, k, v):
+            one, other = q @ k.mT, k @ q.mT
+            return one.softmax(-1) @ v + other.softmax(-1) @ v
+
+    reference = Mixer()
+    reference.mix = lambda q, k, v: sum(
+        pa.attention(a, b, v, scale=1.0, penalty="l1") for a, b in ((q, k), (k, q))
+    )
+    close(output(pa.robustify(TwoStreams(), "l1"), vectors()), reference(vectors()))
+
+
+def test_pooling_by_learned_scores_is_reached():
+    class Pool(Mixer):
+        def forward(self, x):
+            attn = self.project(x)[..., :1].softmax(1)
+            return attn.transpose(1, 2) @ x
+
+    assert_contract(Pool(), vectors())
+
+
 class OverChannels(Mixer):
     def mix(self, q, k, v):
         return ((q.mT @ k).softmax(-1) @ v.mT).mT
@@ -204,6 +238,20 @@ def test_attention_known_to_be_unreachable_is_reported_at_once(unreachable):
     pa.robustify(model, layers="good")
     with pytest.raises(ValueError, match="no attention layer can be defended: odd"):
         pa.robustify(model, layers="odd")
+
+
+def test_a_layer_may_skip_itself_but_not_take_an_unseen_route():
+    class Sometimes(Fused):
+        def forward(self, x, route):
+            if route == "sdpa":
+                return super().forward(x)
+            return x if route == "skip" else self.project(x)
+
+    model = pa.robustify(Sometimes())
+    for route in ("skip", "sdpa"):
+        output(model, vectors(), route)
+    with pytest.warns(pa.UndefendedWarning, match="neither SDPA nor a softmax"):
+        output(model, vectors(), "another kernel")
 
 
 class Outer(Spelled):

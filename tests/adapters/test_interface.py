@@ -115,6 +115,31 @@ class GatedAttention(torch.nn.Module):
         return attend(self, x, x, x, None, **kwargs)
 
 
+def test_a_sink_for_each_token():
+    model = pa.robustify(GatedAttention(), "l1")
+    x, sinks = torch.randn(1, 2, 5, 4), torch.randn(1, 2, 5, 1)
+    weights = torch.cat([x @ x.mT / 2, sinks], -1).softmax(-1)[..., :-1]
+    close(model(x, sinks=sinks)[0], pa.aggregate(weights, x, "l1").transpose(1, 2))
+
+
+class KeepsTheName(GatedAttention):
+    def forward(self, x):
+        attend = ALL_ATTENTION_FUNCTIONS["sdpa"]
+        return attend(self, x, x, x, None, is_causal=False)
+
+
+class HasItsOwnRoute(GatedAttention):
+    def forward(self, x):
+        if x.shape[2] < 100:
+            return torch.nn.functional.scaled_dot_product_attention(x, x, x)
+        return super().forward(x)
+
+
+@pytest.mark.parametrize("layer", [KeepsTheName, HasItsOwnRoute])
+def test_a_layer_that_goes_around_its_config_is_still_reached(layer):
+    assert_contract(layer(), torch.randn(1, 2, 5, 4))
+
+
 @pytest.mark.parametrize("keyword", ["gate", "indices"])
 def test_a_keyword_that_may_change_the_result_is_refused(keyword):
     model = pa.robustify(GatedAttention(), "l1")
@@ -122,7 +147,7 @@ def test_a_keyword_that_may_change_the_result_is_refused(keyword):
         model(torch.randn(1, 2, 3, 4), **{keyword: torch.tensor(2.0)})
 
 
-@pytest.mark.parametrize("kind", ["bert", "llama", "t5", "gpt2", "bart", "mpnet", "bloom"])
+@pytest.mark.parametrize("kind", ["bert", "llama", "t5", "falcon", "bart", "mpnet", "bloom"])
 def test_output_attentions_are_the_reweighted_ones(kind):
     def attentions(model):
         inputs = text() | {"output_attentions": True}

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import autograd, nn
 
 # Libraries whose insides say nothing about the module that calls them.
 _OPAQUE = (
@@ -23,8 +23,10 @@ _LOADS = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "LOAD_DE
 
 
 class Code(NamedTuple):
-    names: Counter[str]  # how often each name is loaded; the operator @ counts as "matmul"
+    # How often each name is loaded. The operator @ is "matmul", and `self.config.x` "config.x" too.
+    names: Counter[str]
     words: frozenset[str]  # string constants, which include the keywords of its calls
+    variables: frozenset[str]  # the local ones
     functions: tuple[FunctionType, ...]
 
 
@@ -71,7 +73,8 @@ def _read(cls: type, held: tuple[tuple[str, Any], ...]) -> Code:
                 pending.append(target)
                 if inspect.isroutine(target) and getattr(target, "__name__", name) != name:
                     names[target.__name__] += count  # imported or stored under another name
-    return Code(names, frozenset(words), tuple(seen))
+    variables = frozenset(name for each in seen for name in each.__code__.co_varnames)
+    return Code(names, frozenset(words), variables, tuple(seen))
 
 
 def _visible(function: FunctionType, name: str, loaded: Counter[str]) -> Iterator[Any]:
@@ -81,9 +84,11 @@ def _visible(function: FunctionType, name: str, loaded: Counter[str]) -> Iterato
     for free, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         if free == name and cell != type(cell)():
             yield cell.cell_contents
-    for other in loaded:
-        if isinstance(scope.get(other), ModuleType):
-            yield vars(scope[other]).get(name)
+    for holder in map(scope.get, loaded):
+        if isinstance(holder, ModuleType):
+            yield vars(holder).get(name)
+        elif name == "apply" and isinstance(holder, type) and issubclass(holder, autograd.Function):
+            yield holder.forward
 
 
 def _function(value: Any) -> Any:
@@ -107,11 +112,16 @@ def _is_opaque(function: FunctionType) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _scan(code: CodeType) -> tuple[Counter[str], frozenset[str]]:
     names: Counter[str] = Counter()
+    previous = None
     for instruction in dis.get_instructions(code):
         if instruction.opname in _LOADS:
             names[instruction.argval] += 1
+            if previous == "config":
+                names[f"config.{instruction.argval}"] += 1
         elif instruction.opname == "BINARY_OP" and instruction.argrepr.startswith("@"):
             names["matmul"] += 1
+        if instruction.opname != "EXTENDED_ARG":
+            previous = instruction.argval if instruction.opname == "LOAD_ATTR" else None
     words: set[str] = set()
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

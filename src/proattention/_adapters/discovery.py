@@ -16,6 +16,10 @@ ADAPTERS: tuple[Adapter, ...] = (interface, torch_nn, geometric, handwritten)
 _FOREIGN_KERNEL = re.compile(
     r"flex_attention|_?flash_att(n|ention)_\w*(func|forward)|memory_efficient_attention|sageattn"
 )
+_OTHER_AXES = {
+    "channels": re.compile(r"XCA|CrossCovariance|Channel\w*(Attention|Attn)"),
+    "layers": re.compile(r"AttentionResidual$"),
+}
 _SCRIPTED_ATTENTION = re.compile(r"aten::(softmax|scaled_dot_product_attention|_native_multi_head)")
 
 
@@ -57,11 +61,18 @@ def find_sites(model: nn.Module) -> list[Site]:
         if len(sites) > start or any(child in holders for child in module.children()):
             holders.add(module)
         elif not in_attention and handwritten.is_named_attention(module):
-            sites.append(Site(path, module, None, "its code holds no softmax attention", 1))
+            sites.append(Site(path, module, None, "its code calls no softmax", 1))
             holders.add(module)
 
     visit("", model, in_attention=False)
     return sites
+
+
+def _other_axis(module: nn.Module) -> str | None:
+    for axis, pattern in _OTHER_AXES.items():
+        if pattern.search(type(module).__name__):
+            return f"it attends over {axis}, not tokens"
+    return None
 
 
 def _examine(module: nn.Module) -> tuple[Adapter | None, str | None]:
@@ -71,6 +82,6 @@ def _examine(module: nn.Module) -> tuple[Adapter | None, str | None]:
     for adapter in ADAPTERS:
         finding = adapter.examine(module)
         if finding is not None:
-            return adapter, finding.obstacle
+            return adapter, finding.obstacle or _other_axis(module)
     kernel = next(filter(_FOREIGN_KERNEL.fullmatch, code_of(module).names), None)
     return None, None if kernel is None else f"it calls {kernel}"

@@ -16,8 +16,8 @@ MECHANISM = "intercepted calls"
 
 _NAMED = re.compile(r"(Attention|Attn|MHA|MHSA|MSA)(Rope|Cl|V\d+|\d[dD]|Block|Layer)?$")
 _MENTIONED = re.compile(r"(?i)attention|attn")
-_OVER_CHANNELS = re.compile(r"XCA|CrossCovariance|Channel\w*(Attention|Attn)")
 _OVER_EXPERTS = re.compile(r"Rout(er|ing)|Gat(e|ing)|Mo[eE]|Expert")
+_WEIGHTS = re.compile(r"(att|attn|attention)s?(_(weight|prob|score|map)s?)?")
 _QUERY = re.compile(r"(?i)(to_|w_?|linear_|fc_)?(q|query|qkv|query_key_value)(_?proj|_lin\w*)?")
 
 
@@ -27,7 +27,7 @@ def is_named_attention(module: nn.Module) -> bool:
 
 def examine(module: nn.Module) -> Finding | None:
     names, title = code_of(module).names, type(module).__name__
-    fused = any(name in names for name in FUSED)
+    fused = any(name in names for name in (*FUSED, "ALL_ATTENTION_FUNCTIONS"))
     products = sum(names[name] for name in PRODUCTS)
     declared = _declares_attention(module)
     if not fused:
@@ -36,9 +36,9 @@ def examine(module: nn.Module) -> Finding | None:
         # Without a telling name, it takes two products: queries by keys, and weights by values.
         if not declared and (products < 2 or _OVER_EXPERTS.search(title)):
             return None
-        if products == 0:
+        if products == 0 and not any(map(_multiplies, module.children())):
             return Finding("its softmax feeds no matrix product")
-    return Finding("it attends over channels, not tokens" if _OVER_CHANNELS.search(title) else None)
+    return Finding()
 
 
 def attach(module: nn.Module, layer: Layer) -> None:
@@ -59,13 +59,23 @@ def _intercepted(module: Any, forward: Callable[..., Any], /, *args: Any, **kwar
     scope = Scope(layer.settings, module._proattention_declared, (*args, *kwargs.values()))
     with scope:
         output = forward(*args, **kwargs)
-    scope.report(layer)
+    scope.report(layer, output)
     return scope.with_reweighted(output)
 
 
 def _declares_attention(module: nn.Module) -> bool:
     named = is_named_attention(module) or _MENTIONED.search(type(module).__name__)
-    return bool(named) or any(map(_QUERY.fullmatch, module._modules))
+    if named or any(map(_QUERY.fullmatch, module._modules)):
+        return True
+    code = code_of(module)
+    multiplies = "softmax" in code.names and _multiplies(module)
+    # A whole Hugging Face model has such variables only to hand its layers' weights on.
+    is_whole_model = hasattr(type(module), "main_input_name")
+    return multiplies and not is_whole_model and any(map(_WEIGHTS.fullmatch, code.variables))
+
+
+def _multiplies(module: nn.Module) -> bool:
+    return not PRODUCTS.isdisjoint(code_of(module).names)
 
 
 def _takes_softmax(module: nn.Module, look_inside: bool) -> bool:

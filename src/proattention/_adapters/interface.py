@@ -6,6 +6,7 @@ attention beside these layers expects, and a later `set_attn_implementation` rem
 """
 
 import functools
+import inspect
 import sys
 from typing import Any
 
@@ -21,7 +22,7 @@ from .._ops.scores import capped_scores, softmax_weights
 from .._settings import Settings
 from . import patches, repeats
 from .banded_mask import CHOSEN_BY_NAME, BandedMask, banded_mask
-from .code import code_of, words_of
+from .code import Code, code_of, words_of
 from .layer import Finding, Layer
 
 MECHANISM = "attention interface"
@@ -37,6 +38,7 @@ _HARMLESS = frozenset({
 })  # fmt: skip
 _SPARSE = frozenset({"indices", "block_indices"})
 _PAGED = frozenset({"cache", "read_index", "write_index", "block_table"})
+_WEIGHTS_WANTED = "proattention_weights"
 _PLAIN = Settings(steps=0)
 
 
@@ -79,7 +81,11 @@ def examine(module: nn.Module) -> Finding | None:
     config = real_config(module)
     if not hasattr(config, "_attn_implementation"):
         return None
-    if "ALL_ATTENTION_FUNCTIONS" not in code_of(module).names:
+    code = code_of(module)
+    # A layer that keeps its own copy of the name, or has a route of its own, would go around us.
+    if not code.names.keys() >= {"ALL_ATTENTION_FUNCTIONS", "config._attn_implementation"}:
+        return None
+    if not type(module).__module__.startswith("transformers.") and _has_own_route(code):
         return None
     known = config._attn_implementation in MASK_FORMATS
     return Finding(None if known else _unknown_format(config._attn_implementation))
@@ -88,6 +94,24 @@ def examine(module: nn.Module) -> Finding | None:
 def attach(module: nn.Module, layer: Layer) -> None:
     view = ConfigView(real_config(module), layer, _significant_keywords(module))
     patches.set_attribute(module, "config", view)
+    parameters = inspect.signature(module.forward).parameters
+    if "output_attentions" in parameters and "kwargs" in parameters:
+        patches.wrap_method(module, "forward", _hand_request_down)
+
+
+def _hand_request_down(_: nn.Module, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A layer that names `output_attentions` may not pass it on: eager needs no telling."""
+    if kwargs.get("output_attentions"):
+        kwargs[_WEIGHTS_WANTED] = True
+    return forward(*args, **kwargs)
+
+
+def _has_own_route(code: Code) -> bool:
+    return any(
+        {"softmax", "scaled_dot_product_attention"}.intersection(function.__code__.co_names)
+        for function in code.functions
+        if "eager" not in function.__name__
+    )
 
 
 def _significant_keywords(module: nn.Module) -> frozenset[str]:
@@ -151,14 +175,9 @@ def robust_attention(
             0 if (getattr(module, "is_causal", True) if is_causal is None else is_causal) else None
         )
     keep, bias = _keep_and_bias(attention_mask, position_bias)
-    if query.shape[0] != key.shape[0]:  # learned queries, shared by the batch
-        batch = max(query.shape[0], key.shape[0])
-        query, key, value = (x.expand(batch, -1, -1, -1) for x in (query, key, value))
-    if not query.dtype == key.dtype == value.dtype:
-        query, key = query.to(value.dtype), key.to(value.dtype)
     call = make_call(
-        query, key, value, settings, keep=keep, bias=bias, sinks=s_aux, first_diagonal=first,
-        last_diagonal=last, scale=scaling, softcap=softcap,
+        *_aligned(query, key, value), settings, keep=keep, bias=bias, sinks=s_aux,
+        first_diagonal=first, last_diagonal=last, scale=scaling, softcap=softcap,
         dropout_p=dropout if module.training or implementation == "sdpa" else 0.0,
     )  # fmt: skip
 
@@ -189,6 +208,18 @@ def _check_call(
             )
 
 
+def _aligned(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Even out what the plain functions let differ."""
+    if query.shape[0] != key.shape[0]:  # learned queries, shared by the batch
+        batch = max(query.shape[0], key.shape[0])
+        query, key, value = (x.expand(batch, -1, -1, -1) for x in (query, key, value))
+    if key.shape[1] != value.shape[1]:
+        key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
+    if not query.dtype == key.dtype == value.dtype:
+        query, key = query.to(value.dtype), key.to(value.dtype)
+    return query, key, value
+
+
 def _keep_and_bias(mask: Tensor | None, bias: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
     if mask is None or mask.dtype == torch.bool:
         return mask, bias
@@ -196,7 +227,7 @@ def _keep_and_bias(mask: Tensor | None, bias: Tensor | None) -> tuple[Tensor | N
 
 
 def _wants_weights(config: Any, kwargs: dict[str, Any]) -> bool:
-    asked = kwargs.get("output_attentions")
+    asked = kwargs.get(_WEIGHTS_WANTED, kwargs.get("output_attentions"))
     if asked is not None:
         return bool(asked)
     if getattr(config, "_output_attentions", False):

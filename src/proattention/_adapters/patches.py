@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.hooks import RemovableHandle
 
 _RECORD = "_proattention_patches"
+_REPLICATE = "_replicate_for_data_parallel"
 
 
 @dataclass
@@ -38,9 +39,29 @@ def wrap_method(module: nn.Module, name: str, wrapper: Callable[..., Any]) -> No
         name = "_old_forward"  # inside accelerate's hook, so that removing that keeps ours
     method = getattr(module, name)
     _record(module).methods.setdefault(name, method)
+    set_attribute(module, name, _wrapped(wrapper, module, method))
+    set_attribute(module, _REPLICATE, functools.partial(_replicate, module))
+
+
+def _wrapped(wrapper: Callable[..., Any], module: nn.Module, method: Any) -> Any:
     wrapped = functools.partial(wrapper, module, method)
+    name = getattr(method, "__name__", "forward")
     vars(wrapped).update(__wrapped__=method, __name__=name, __doc__=method.__doc__)
-    set_attribute(module, name, wrapped)
+    return wrapped
+
+
+def _replicate(module: nn.Module) -> nn.Module:
+    """`nn.DataParallel` copies attributes, so a replica's wrappers would run the original."""
+    replica = type(module)._replicate_for_data_parallel(module)
+
+    def rebound(method: Any) -> Any:
+        if isinstance(method, functools.partial) and len(method.args) == 2:
+            return _wrapped(method.func, replica, rebound(method.args[1]))
+        is_bound = getattr(method, "__self__", None) is module
+        return method.__func__.__get__(replica) if is_bound else method
+
+    vars(replica).update({name: rebound(getattr(module, name)) for name in _record(module).methods})
+    return replica
 
 
 def keep_hook(module: nn.Module, handle: RemovableHandle) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from .._config import SAVED_KEY, Config, config_from_layers
+from .._errors import InputError
 from .._settings import Settings
 from . import interface, patches
 from .discovery import find_sites
@@ -48,7 +49,8 @@ def prepare(module: nn.Module) -> None:
 
 
 def watch(module: nn.Module) -> None:
-    """Warn if this layer is saved by a `save_pretrained` that is not ours."""
+    """Object if this layer is saved in a way that would drop the defence."""
+    patches.set_attribute(module, "__prepare_scriptable__", _refuse_script)
     patches.keep_hook(module, module.register_state_dict_pre_hook(_warn_if_dropped))
 
 
@@ -77,6 +79,10 @@ def _marked(config: Any) -> Any:
         if hasattr(vars(config).get(name), "sub_configs"):
             vars(marked)[name] = _marked(vars(config)[name])
     return marked
+
+
+def _refuse_script() -> None:
+    raise InputError("torch.jit.script reads the plain source code; use torch.export instead")
 
 
 def _warn_if_dropped(*_: Any) -> None:

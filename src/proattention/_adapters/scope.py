@@ -36,11 +36,12 @@ class Scope(TorchFunctionMode):
     def __init__(self, settings: Settings, declared: bool, inputs: tuple[Any, ...]) -> None:
         super().__init__()
         self.settings = settings
-        self.declared = declared  # the module is called attention, or projects queries
+        self.declared = declared  # its names speak of attention or queries
         self.inputs = inputs
         self.pauses = 0  # attention layers inside this one that are running now
         self.delegated = False
         self.scored = False  # two activations were multiplied, as queries and keys are
+        self.score_sizes: list[int] = []  # of all such products; `scored` ends with the attention
         self.tracked: list[Weights] = []
         self.unused: list[int] = []  # softmaxes that no robust product has read
         self.reweighted: list[tuple[tuple[int, ...], Tensor]] = []
@@ -61,8 +62,7 @@ class Scope(TorchFunctionMode):
         if name == "multi_head_attention_forward":
             return self._multi_head(*args, **kwargs)
         if name in PRODUCTS:
-            replaced = self._product(name, args, kwargs)
-            return func(*args, **kwargs) if replaced is None else replaced
+            return self._product(func, name, args, kwargs)
         output = func(*args, **kwargs)
         if name == "softmax":
             self._start(output, args[1] if len(args) > 1 else kwargs.get("dim"))
@@ -75,12 +75,13 @@ class Scope(TorchFunctionMode):
                 self.tracked.append(inputs[0]._replace(altered=True))
         return output
 
-    def report(self, layer: Layer) -> None:
+    def report(self, layer: Layer, output: Any) -> None:
         """Record how the call went. Attention that stayed plain is never passed over."""
         miss = self.miss
         if miss is None and self.unused:
             miss = "the output of its softmax reaches no product with values that can be replaced"
-        if miss is None and self.choice is None and not self.delegated:
+        skipped = isinstance(output, Tensor) and any(output is given for given in self.inputs)
+        if miss is None and self.choice is None and not self.delegated and not skipped:
             miss = "it ran neither SDPA nor a softmax over query-key products"
         if self.choice is not None and not torch.compiler.is_compiling():
             layer.choice = self.choice
@@ -106,11 +107,12 @@ class Scope(TorchFunctionMode):
         return None
 
     def _start(self, output: Tensor, dim: int | None) -> None:
-        # Other softmaxes choose among experts or classes.
-        if dim is not None and (self.scored or (self.declared and self.choice is None)):
+        scored = self.scored or output.numel() in self.score_sizes
+        if dim is not None and (scored or self.declared):  # others choose experts or classes
             source = len(self.tracked)
-            self.tracked.append(Weights(output, dim % output.dim() - output.dim(), (source,)))
-            if self.scored:
+            keys = dim % output.dim() - output.dim()
+            self.tracked.append(Weights(output, keys, (source,), scored))
+            if scored:
                 self.unused.append(source)
 
     def _fused(
@@ -131,17 +133,23 @@ class Scope(TorchFunctionMode):
         weights = self.with_reweighted(weights)
         return output, weights.mean(-3) if weights is not None and average else weights
 
-    def _product(self, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
+    def _product(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
         operands = args[1:] if name in ("einsum", "baddbmm") else args
         if name == "einsum" and len(operands) == 1 and not isinstance(operands[0], Tensor):
             operands = operands[0]
         operands = [x for x in (*operands, *kwargs.values()) if isinstance(x, Tensor)]
+        if any(self._find(x) is not None for x in operands):
+            simple = len(operands) == 2 and name != "baddbmm" and kwargs.get("out") is None
+            replaced = self._robust_product(name, args, operands) if simple else None
+            return func(*args, **kwargs) if replaced is None else replaced
+        output = func(*args, **kwargs)
+        if not any(isinstance(x, nn.Parameter) for x in operands):
+            self.scored = True
+            self.score_sizes.append(output.numel())
+        return output
+
+    def _robust_product(self, name: str, args: Any, operands: list[Tensor]) -> Tensor | None:
         found = [self._find(x) for x in operands]
-        if all(each is None for each in found):
-            self.scored = self.scored or not any(isinstance(x, nn.Parameter) for x in operands)
-            return None
-        if len(operands) != 2 or name == "baddbmm" or kwargs.get("out") is not None:
-            return None
         on_left = found[0] is not None
         weights, values = found[0] or found[1], operands[1 if on_left else 0]
         assert weights is not None
@@ -156,7 +164,9 @@ class Scope(TorchFunctionMode):
         return matrix_product(weights, values, on_left, aggregate)
 
     def _aggregate(self, dense: Tensor, values: Tensor, origin: Weights) -> Tensor:
-        if self._is_over_channels(dense.shape[-2], values):
+        # After the attention, one row of weights that no scores made is a token's mix of experts.
+        is_router = not origin.scored and self.choice is not None and dense.shape[-2] == 1
+        if is_router or self._is_over_channels(dense.shape[-2], values):
             return dense @ values
         if self.settings.backend not in ("auto", "reference"):
             raise InputError(

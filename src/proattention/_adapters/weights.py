@@ -48,6 +48,7 @@ class Weights(NamedTuple):
     tensor: Tensor
     keys: int  # the dimension that the softmax ran over, counted from the end
     sources: tuple[int, ...]  # which of the call's softmaxes
+    scored: bool  # the softmax was over products of queries and keys
     altered: bool = False  # by arithmetic, which may have made it negative
     in_order: bool = True  # never transposed
 

@@ -1,7 +1,7 @@
 """What the kernels need to know of a GPU."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,6 +21,6 @@ H100 = Card(90, 227 * 1024, 132)
 def card_of(device: torch.device) -> Card:
     if INTERPRETED:
         return H100
-    found = torch.cuda.get_device_properties(device)
+    found: Any = torch.cuda.get_device_properties(device)
     capability = 10 * found.major + found.minor
     return Card(capability, found.shared_memory_per_block_optin, found.multi_processor_count)

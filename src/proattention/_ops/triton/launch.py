@@ -49,7 +49,7 @@ def launch(kernel: Any, variant: Variant, programs: int, *arguments: Any) -> Non
 
 
 def build(kernel: Any, variant: Variant, arguments: tuple[Any, ...]) -> Any:
-    """The binary for the variant, with as many loads in flight as its card's shared memory holds."""
+    """The binary, with as many loads in flight as the card's shared memory holds."""
     tiles, constants = tiles_for(kernel.__name__, variant), _constants(kernel, variant)
     card = variant.card
     signature = dict(zip(kernel.arg_names, map(_type_of, arguments), strict=False))

@@ -25,12 +25,19 @@ def tiles_for(kernel: str, variant: Variant) -> Tiles:
     if kernel == "decode_kernel":
         return _decode_tiles(variant, width)
     if variant.precise:
-        return Tiles(32, 32, stages=1) if width <= 64 else Tiles(16, 16, stages=1)
+        return _float32_tiles(kernel, width)
     if kernel == "stream_kernel":
         return _stream_tiles(variant, width)
-    if width > 128:
-        return Tiles(32, 32, warps=8, stages=1)
-    return Tiles(64, 32) if kernel == "query_gradient_kernel" else Tiles(32, 64, stages=1)
+    return _backward_tiles(kernel == "query_gradient_kernel", variant, width)
+
+
+def _float32_tiles(kernel: str, width: int) -> Tiles:
+    """Small, since each factor is held three times: in float64, and split in two for TF32."""
+    if width <= 64:
+        return Tiles(32, 32, stages=1)
+    if width <= 128 or kernel == "stream_kernel":
+        return Tiles(16, 16, stages=1)
+    return Tiles(8, 16, stages=1) if kernel == "query_gradient_kernel" else Tiles(16, 8, stages=1)
 
 
 def _decode_tiles(variant: Variant, width: int) -> Tiles:
@@ -54,6 +61,15 @@ def _stream_tiles(variant: Variant, width: int) -> Tiles:
         return Tiles(64, 32)
     # 168 registers fit three programs on a multiprocessor.
     return Tiles(64, 64, registers=168 if width <= 64 and _is_roomy(variant) else None)
+
+
+def _backward_tiles(over_queries: bool, variant: Variant, width: int) -> Tiles:
+    """Wide heads get smaller tiles, which spill fewer registers."""
+    if width > 128:
+        return Tiles(32, 32, warps=8, stages=1)
+    if width > 64 and not _is_roomy(variant):
+        return Tiles(32, 32, stages=2 if over_queries else 1)
+    return Tiles(64, 32) if over_queries else Tiles(32 if width <= 64 else 16, 64, stages=1)
 
 
 def _is_roomy(variant: Variant) -> bool:

@@ -98,7 +98,7 @@ def _load_tile(
 ) -> tl.tensor:  # fmt: skip
     """Inner loops pay for 64 bits once a tile; the rows within it are 32-bit offsets."""
     rows = tl.arange(0, BN)
-    starts = address(t, at.batch, at.key_head, first) + rows * t.row.to(tl.int32)
+    starts = address(t, at.batch, at.key_head, first) + rows * tl.cast(t.row, tl.int32)
     if stop is None:
         tile = load_rows(starts, None, SIZE, WIDTH)
     else:
@@ -132,13 +132,13 @@ def product(a: tl.tensor, b: tl.tensor, total: tl.tensor = None) -> tl.tensor:
 
 
 @triton.jit
-def trim(a: tl.tensor, DTYPE: tl.constexpr, NEAREST: tl.constexpr = True) -> tl.tensor:
-    """Cut float32 to DTYPE's mantissa, so that a sum and a product see the same numbers.
+def trim(a: tl.tensor, dtype: tl.constexpr, NEAREST: tl.constexpr = True) -> tl.tensor:
+    """Cut float32 to dtype's mantissa, so that a sum and a product see the same numbers.
 
     Integer operations, because a cast there and back competes with exp2 and rsqrt.
     """
-    if DTYPE != tl.float32:
-        ULP: tl.constexpr = 1 << 16 if DTYPE == tl.bfloat16 else 1 << 13
+    if dtype != tl.float32:
+        ULP: tl.constexpr = 1 << 16 if dtype == tl.bfloat16 else 1 << 13
         bits = a.to(tl.int32, bitcast=True)
         if NEAREST:
             bits += ULP // 2

@@ -103,6 +103,7 @@ def narrowed(
         ROWS: tl.constexpr = fixed.shape[0] if PAIRS or not OVER_KEYS else 1
         WIDTH: tl.constexpr = 512 if ROWS == 1 else 32
         zeros = tl.full((ROWS, WIDTH), 0, tl.int32)
+        stop = tl.maximum(start, stop)
         first, last = zeros + stop, zeros + start
         for j in tl.range(start, stop, WIDTH, num_stages=1):
             moving = j + tl.arange(0, WIDTH)[None, :]

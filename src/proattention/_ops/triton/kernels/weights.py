@@ -50,13 +50,13 @@ def norms_of(norms: tl.tensor, x: Inputs, at: Place) -> tl.tensor:
 
 
 @triton.jit
-def anchored(z: tl.tensor, DTYPE: tl.constexpr, V: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def anchored(z: tl.tensor, dtype: tl.constexpr, V: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """-z as the tensor cores take it, and its norm, which must be that of the rounded z."""
-    z = trim(z, DTYPE)
+    z = trim(z, dtype)
     norm = half_square(z, V)
     if not V.precise:
         norm += SMOOTHING * SMOOTHING
-    return (-z).to(DTYPE), norm
+    return (-z).to(dtype), norm
 
 
 @triton.jit
@@ -70,7 +70,7 @@ def squared_distances(
         a, b = a.to(tl.float64), tl.trans(b.to(tl.float64))
         squares = tl.dot(a, b, norms, input_precision="ieee", out_dtype=tl.float64).to(tl.float32)
         noise = (a_norm * 5e-15).to(tl.float32)[:, None] + (b_norm * 5e-15).to(tl.float32)[None, :]
-        squares = tl.where(squares > noise + 1e-24, squares, 0.0)
+        squares = tl.where(squares < noise + 1e-24, 0.0, squares)
     else:
         squares = tl.dot(a, tl.trans(b), norms)
     return squares

@@ -1,0 +1,102 @@
+"""Which tiles the kernels visit: all that hold a visible key, and none beyond them."""
+
+import math
+import random
+from contextlib import ExitStack
+from unittest import mock
+
+import pytest
+import torch
+
+from proattention._ops.triton import launch, passes, variant
+from proattention._ops.triton.tiles import Tiles
+from tests.ops import oracle
+from tests.ops.parity import check_gradients, check_output, relative_error, run
+from tests.ops.triton.cases import case, noise, on
+
+
+def _random_ranges(pick):
+    queries = pick.choice((1, pick.randint(2, 70), pick.randint(2, 70)))
+    keys, heads = (pick.randint(1, 300), 3) if queries == 1 else (pick.randint(1, 100), 1)
+    options = {}
+    if pick.random() < 0.7:
+        options["last_diagonal"] = pick.randint(-queries - 2, keys + 2)
+    if pick.random() < 0.6:
+        width = pick.randint(-3, keys + queries)
+        options["first_diagonal"] = options.get("last_diagonal", keys) - width
+    for name in ("keep", "bias"):
+        if pick.random() < 0.5:
+            seen = torch.zeros(1, pick.choice((1, heads)), pick.choice((1, queries)), keys).bool()
+            start, stop = sorted(pick.choices(range(keys + 1), k=2))
+            seen[:, :, pick.choice((0, seen.shape[2] // 2)) :, start:stop] = True
+            bias = noise(*seen.shape).masked_fill(~seen, -math.inf)
+            options[name] = seen if name == "keep" else bias
+    return case(queries, keys, heads=(heads, 1), settings={"steps": 1}, **options)
+
+
+def _small_tiles(queries, keys):
+    """So that the interpreter meets many tile boundaries in little time."""
+
+    def tiles_for(kernel, chosen):
+        return Tiles(chosen.decoded_heads if kernel == "decode_kernel" else queries, keys)
+
+    patches = ExitStack()
+    patches.enter_context(mock.patch.object(launch, "tiles_for", tiles_for))
+    patches.enter_context(mock.patch.object(variant, "SHORT_KEYS", 0))
+    patches.enter_context(
+        mock.patch.multiple(passes, tiles_for=tiles_for, SPLIT_FROM_KEYS=8, KEYS_PER_SPLIT=8)
+    )
+    return patches
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(24), pytest.param(range(24, 200), marks=pytest.mark.slow)], ids=str
+)
+def test_random_bands_and_padding(device, seeds):
+    for seed in seeds:
+        pick = random.Random(seed)
+        call, tile = _random_ranges(pick), pick.choice([(16, 16), (32, 16), (16, 32), (16, 64)])
+        with _small_tiles(*tile) if device == "cpu" else ExitStack():
+            check_output("triton", call, device)
+            if seed % 4 == 0:
+                check_gradients("triton", call, "exact", device)
+
+
+@pytest.mark.parametrize(("first", "last"), [(-150, 0), (100, None)])
+def test_wide_bands_have_whole_tiles_between_their_edges(device, first, last):
+    options = {"first_diagonal": first, "last_diagonal": last, "settings": {"steps": 1}}
+    check_output("triton", case(200, 270, heads=(1, 1), **options), device)
+
+
+def test_a_band_far_wider_than_the_scores(device):
+    call = case(5, 140)
+    inputs = on(device, call.inputs) | {"first_diagonal": -(2**40), "last_diagonal": 2**40}
+    found = run("triton", inputs, **call.settings)
+    assert relative_error(found, oracle.attention(**call.inputs, **call.settings)) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "first", "last"), [(1, 20, None, -5), (1, 20, 9, 2), (70, 3, None, -67)]
+)
+def test_a_mask_on_tiles_that_the_band_leaves_empty(device, queries, keys, first, last):
+    band = {"first_diagonal": first, "last_diagonal": last}
+    call = case(queries, keys, heads=(1, 1), keep=torch.arange(keys) != 1, **band)
+    check_output("triton", call, device)
+    check_gradients("triton", call, "detached", device)
+
+
+@pytest.mark.parametrize("queries", [1, 5])
+@pytest.mark.parametrize("hide", ["band", "keep", "pairs", "bias"])
+def test_hidden_tiles_are_not_read(device, hide, queries):
+    """A tile of NaN would spoil the result, even with no weight."""
+    seen = ((torch.arange(400) >= 130) & (torch.arange(400) < 190))[None, None, None]
+    options = {
+        "band": {"first_diagonal": 130, "last_diagonal": 185},
+        "keep": {"keep": seen},
+        "pairs": {"keep": seen & (noise(1, 2, queries, 400) > 0)},
+        "bias": {"bias": torch.where(seen, 0.0, -math.inf)},
+    }
+    call = case(queries, 400, **options[hide])
+    expected = oracle.attention(**call.inputs, **call.settings)
+    call.inputs["value"][:, :, :128] = call.inputs["value"][:, :, 192:] = math.nan
+    assert relative_error(run("triton", on(device, call.inputs), **call.settings), expected) < 1e-3

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import proattention as pa
@@ -36,6 +37,13 @@ def test_no_steps_is_sdpa(backend, shapes, masking):
         expected = sdpa(*tensors, **options)
     found = pa.attention(*tensors, **options, steps=0, backend=backend)
     torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("causal", [causal_lower_right, causal_upper_left])
+def test_a_causal_bias_is_read_for_its_meaning(backend, causal):
+    tensors, bias = random_qkv(queries=5, keys=9), causal(5, 9)
+    found = pa.attention(*tensors, bias, steps=0, backend=backend)
+    torch.testing.assert_close(found, sdpa(*tensors, bias))
 
 
 def test_the_default_is_three_steps_of_mcp(backend):

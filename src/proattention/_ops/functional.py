@@ -1,6 +1,7 @@
 """The public operators: `attention` and `aggregate`."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -75,6 +76,10 @@ def attention_with(
     _check_matrices(query=query, key=key, value=value)
     if attn_mask is not None and not isinstance(attn_mask, Tensor):
         raise InputError(f"attn_mask must be a tensor or None; got {type(attn_mask).__name__}")
+    last_diagonal = 0 if is_causal else None
+    # Importing this class would load the compiler. Its elements are uninitialised memory.
+    if attn_mask is not None and type(attn_mask).__name__ == "CausalBias":
+        attn_mask, last_diagonal = None, _causal_diagonal(attn_mask, is_causal)
     leading = None
     if not _is_canonical(query.shape, key.shape, value.shape, enable_gqa):
         leading = _leading_shape(query, key, value, enable_gqa)
@@ -84,7 +89,7 @@ def attention_with(
         query, key, value, settings,
         keep=None if additive else attn_mask,
         bias=attn_mask if additive else None,
-        last_diagonal=0 if is_causal else None,
+        last_diagonal=last_diagonal,
         scale=scale,
         dropout_p=dropout_p,
     )  # fmt: skip
@@ -136,6 +141,13 @@ def aggregate_with(settings: Settings, weights: Tensor, values: Tensor) -> tuple
         table = table if leading else table[:, 0]
         output, weights = estimate(weights, values, table, settings.steps, settings.gradient)
     return output.to(given), weights.to(given)
+
+
+def _causal_diagonal(bias: Any, is_causal: bool) -> int:
+    """The last diagonal of `causal_upper_left` or `causal_lower_right` from torch.nn.attention."""
+    if is_causal:
+        raise InputError("give is_causal=True or a CausalBias, not both")
+    return bias.seq_len_kv - bias.seq_len_q if bias.variant.name == "LOWER_RIGHT" else 0
 
 
 def _has_negative(weights: Tensor) -> bool:

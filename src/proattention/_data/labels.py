@@ -214,7 +214,8 @@ def doubt_labels(
         better = [(k, match.names[usual.get(v, v)]) for k, v in match.mapping.items()]
         return (
             f"The plain model's clean accuracy is {accuracy:.0%}, but would be {reordered:.0%} "
-            f"with {as_flag(better)}. The labels are probably in another order than the model's."
+            f"with {as_flag(better)}. The labels are probably in another order than the model's, "
+            "unless the data is adversarial by design, as AdvGLUE is."
         )
     chance = 1 / len(match.names)
     if accuracy <= chance + min(max(margin, 0.05), 0.15):

@@ -145,7 +145,13 @@ def test_the_ops_never_run_a_faulty_variant(device):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "size"),
-    [(torch.float32, 1), (torch.float16, 16), (torch.bfloat16, 16), (torch.bfloat16, 128)],
+    [
+        (torch.float32, 1),
+        (torch.float32, 8),
+        (torch.float16, 16),
+        (torch.bfloat16, 16),
+        (torch.bfloat16, 128),
+    ],
     ids=str,
 )
 def test_sound_kernels_pass_with_room_to_spare(device, dtype, size):

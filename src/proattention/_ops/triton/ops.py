@@ -43,7 +43,7 @@ def training(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     variant = variant_of(*features(call, "training", arguments[-1]))
     centres, scalars = passes.empty_record(call)
     if fault(variant):
-        return tiled.forward(call, None), centres.zero_(), scalars.zero_()
+        return tiled.forward(call, None), centres.fill_(torch.nan), scalars.fill_(torch.nan)
     return passes.forward(call, variant, (centres, scalars)), centres, scalars
 
 

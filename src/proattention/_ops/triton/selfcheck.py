@@ -16,7 +16,7 @@ from . import passes
 from .arguments import in_isolation, is_capturing
 from .variant import SHORT_KEYS, Variant
 
-# Relative RMS error of an output: a few times what rounding gives. Plain attention is 10% away.
+# Relative RMS error of an output: a few times what rounding gives.
 _TOLERANCE = {torch.float32: 5e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 _GRADIENT_ALLOWANCE = 5
 _DURING_CAPTURE = "its first use came during CUDA graph capture; run the call once before capturing"
@@ -137,9 +137,12 @@ def _sample(variant: Variant, group: int, queries: int, keys: int) -> Call:
 
 
 def _settings(variant: Variant, heads: int) -> Settings:
-    penalties: list[Penalty] = [Huber(1.5), L1()]
-    if variant.precise or not variant.exact:
-        penalties += [MCP(4), HuberMCP(1, 4)]
+    """Only penalties that are well conditioned on the sample, or sound kernels would fail."""
+    penalties: list[Penalty] = [Huber(1.5)]
+    if variant.value_size >= 8:  # in fewer dimensions, some value lies all but on the centre
+        penalties.append(L1())
+        if variant.precise or not variant.exact:
+            penalties += [MCP(4), HuberMCP(1, 4)]
     return Settings(
         penalty=[penalties[head % len(penalties)] for head in range(heads)],
         steps=2,

@@ -43,9 +43,8 @@ def operator_contest(
     contest = Contest(_baselines(runner(scaled_dot_product_attention, **options), like))
     contest.backend = backend
     for each in settings:
-        contest.robust[each.steps] = runner(
-            attention, **options, penalty=each.penalty, steps=each.steps, backend=each.backend
-        )
+        chosen = {name: getattr(each, name) for name in ("steps", "gradient", "backend")}
+        contest.robust[each.steps] = runner(attention, **options, **chosen, penalty=each.penalty)
         matrices = 8 + (8 * each.steps if backward else 0)
         scores = shape.batch * shape.heads * shape.queries * shape.keys
         if matrices * scores * like.element_size() < capacity(like.device) / 2:

@@ -59,6 +59,7 @@ def bench(
     tokens: Annotated[int, typer.Option(min=1, max=MOST_TOKENS, help="For --model.")] = 128,
     steps: Annotated[list[int] | None, typer.Option(help="Repeatable. Default: 3.")] = None,
     backend: Annotated[str, typer.Option(help="auto, native, triton, tiled, reference.")] = "auto",
+    gradient: Annotated[str, typer.Option(help="exact, detached or plain.")] = "exact",
     device: Annotated[str | None, typer.Option(help="Default: the GPU, if any.")] = None,
     dtype: Annotated[
         Dtype | None, typer.Option(help="Default: float32 on a CPU, else bfloat16.")
@@ -69,8 +70,8 @@ def bench(
 ) -> None:
     """Time the operator and whole models against SDPA and the dense form, with peak memory."""
     chosen = choose_device(device)
-    named: Any = backend
-    settings = [Settings(steps=count, backend=named) for count in sorted(set(steps or [3]))]
+    named: dict[str, Any] = {"backend": backend, "gradient": gradient}
+    settings = [Settings(steps=count, **named) for count in sorted(set(steps or [3]))]
     dtype = dtype or (Dtype.float32 if chosen.type == "cpu" else Dtype.bfloat16)
     like = torch.empty(0, device=chosen, dtype=getattr(torch, dtype))
     plan = plans.GPU if like.is_cuda else plans.CPU
@@ -81,7 +82,7 @@ def bench(
         torch.set_num_threads(threads)
     if like.is_cuda:
         torch.cuda.set_device(like.device)
-    about = {**hardware(chosen), "dtype": str(dtype), "rounds": rounds}
+    about = {**hardware(chosen), "dtype": str(dtype), "gradient": gradient, "rounds": rounds}
     rows: list[Row] = []
     _save(out, about, rows)
     console = open_console()

@@ -214,6 +214,15 @@ def test_offload(kind, first):
     close(output(pa.restore(model)), plain)
 
 
+def test_loading_with_a_device_map(tmp_path):
+    pytest.importorskip("accelerate")
+    model = pa.robustify(tiny("llama"), "l1")
+    model.save_pretrained(tmp_path)
+    places = {"embed_tokens": "cpu", "rotary_emb": "cpu", "layers": "disk", "norm": "cpu"}
+    loaded = pa.load(tmp_path, device_map=places, offload_folder=tmp_path / "offload")
+    close(output(loaded), output(model))
+
+
 def test_a_forward_replaced_later_shows_in_the_status():
     model = pa.robustify(Spelled())
     model.forward = Spelled.forward.__get__(model)

@@ -27,7 +27,7 @@ For each model type it builds a small model with random weights, runs one input 
 text), and checks that:
 
 - at `steps=0` every output is within 0.1% of its largest entry from the plain model's, also
-  with eager masks and `output_attentions=True`;
+  with eager masks and `output_attentions=True` (there, padding tokens are left out);
 - at 3 steps of `l1` the output changes;
 - after `restore` it is the same bit for bit;
 - no attention ran undefended unless `status` lists it as missed. A separate observer decides this

@@ -142,6 +142,8 @@ def _instantiate(cls, make_config):
                 fan_in = parameter[0].numel() if parameter.dim() > 1 else 0
                 if fan_in > 1 and not parameter.abs().max() < 10:
                     parameter.zero_()  # left uninitialised
+                if not fan_in and ((parameter > 0.01) & (parameter < 0.05)).all():
+                    continue  # a scale that is stored small and multiplied up
                 parameter.add_(torch.randn_like(parameter), alpha=fan_in**-0.5 if fan_in else 0.1)
     return model
 

@@ -156,12 +156,22 @@ def test_output_attentions_are_the_reweighted_ones(kind):
         return model(**inputs).attentions
 
     plain = attentions(tiny(kind, attn_implementation="eager"))
-    close(attentions(pa.robustify(tiny(kind), steps=0)), plain)
-    model = pa.robustify(tiny(kind), "l1")
+    # In older transformers, even a plain Falcon on sdpa loses its mask when asked for weights.
+    model = tiny(kind, attn_implementation="eager" if kind == "falcon" else None)
+    close(attentions(pa.robustify(model, steps=0)), plain)
+    pa.robustify(model, "l1")
     robust = attentions(model)
     assert differs(robust[0], plain[0])
     close(robust[0].sum(-1), plain[0].sum(-1))
     assert robust[0][0, ..., -3:].max() == 0
+
+
+def test_output_attentions_when_the_layer_is_told_false():
+    model = pa.robustify(tiny("bert"), "l1")
+    model.encoder.layer[0].attention.self.register_forward_pre_hook(
+        lambda _, args, kwargs: (args, kwargs | {"output_attentions": False}), with_kwargs=True
+    )
+    assert len(model(**text(), output_attentions=True).attentions) == 2
 
 
 def test_output_attentions_set_on_the_config():

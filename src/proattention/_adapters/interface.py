@@ -228,11 +228,9 @@ def _keep_and_bias(mask: Tensor | None, bias: Tensor | None) -> tuple[Tensor | N
 
 def _wants_weights(config: Any, kwargs: dict[str, Any]) -> bool:
     asked = kwargs.get(_WEIGHTS_WANTED, kwargs.get("output_attentions"))
-    if asked is not None:
-        return bool(asked)
-    if getattr(config, "_output_attentions", False):
+    if asked or (asked is None and getattr(config, "_output_attentions", False)):
         return True
-    # Some models do not hand the keyword down, and collect the weights by hooks.
+    # Some models hand no keyword down, or a default False, and collect the weights by hooks.
     capturing = sys.modules.get("transformers.utils.output_capturing")
     collected = capturing._active_collector.get() if capturing else None
     return any("attentions" in name for name in collected or ())

@@ -31,7 +31,9 @@ text), and checks that:
 - at 3 steps of `l1` the output changes;
 - after `restore` it is the same bit for bit;
 - no attention ran undefended unless `status` lists it as missed. A separate observer decides this
-  from the ATen operations that ran.
+  from the ATen operations that ran. It exempts hyper-connections, which mix no tokens.
+
+A model that fails the first check in float32 is judged again in float64.
 
 | Outcome | Model types | Meaning |
 |---|---|---|

@@ -1,9 +1,13 @@
+import string
+from random import Random
+
 import numpy as np
 
 from proattention.attacks.text import Limits
 from proattention.attacks.text._published import threat_of
 from proattention.attacks.text._resources import Library
 from proattention.evaluation import _verdicts
+from proattention.evaluation._baselines import scrambled
 from proattention.evaluation._tally import Tally
 from proattention.evaluation._text import TextTask
 from tests.evaluation import fakes
@@ -61,6 +65,37 @@ def test_masked_scores_and_the_floor_are_pointed_out():
     assert (said["direct"], said["worst"]) == ("helps", "no measurable difference")
     for warning in ("Transfer beats", "Stronger search", "Nearly every example falls"):
         assert warning in warnings
+
+
+def twins(count, length):
+    """Rows, and two equally weak bag-of-words models whose boundaries lie a little apart."""
+    rng = Random(0)
+    truth = {"".join(rng.choices(string.ascii_lowercase, k=7)): rng.gauss(0, 1) for _ in range(400)}
+
+    def model():
+        own = {word: weight + rng.gauss(0, 0.15) for word, weight in truth.items()}
+        return lambda xs: np.array([[0.0, sum(own.get(w, 0) for w in x.split())] for (x,) in xs])
+
+    texts = [rng.sample(list(truth), length) for _ in range(count)]
+    rows = [(" ".join(words), fakes.LABELS[sum(map(truth.get, words)) > 0]) for words in texts]
+    return rows, model(), model()
+
+
+def test_a_shifted_boundary_behind_rough_scores_gains_nothing_in_the_worst_case():
+    rows, plain, twin = twins(80, 40)
+    limits = Limits(max_words_changed=0.15)
+    said, _, _, tally = judge(
+        rows=rows, limits=limits, plain=plain, robust=lambda inputs: scrambled(inputs, twin)
+    )
+    assert (said["direct"], said["transfer"]) == ("helps", "helps")
+    assert abs(tally.gain("robust", "worst")["gain"]) <= 2 / 80
+
+
+def test_a_query_limit_below_the_word_count_leaves_room_for_edits():
+    rows, plain, _ = twins(10, 120)
+    limits = Limits(max_words_changed=0.15, max_queries=100)
+    tally = judge(rows=rows, limits=limits, plain=plain, robust=plain)[3]
+    assert tally.correct("plain", "deepwordbug") < tally.correct("plain", "clean") / 2
 
 
 def test_a_weak_attack_is_not_passed_off_as_robustness():

@@ -1,6 +1,6 @@
 """Run one search against one model, trusting it with nothing: not the limits, not the outcome."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cache, partial
 from random import Random
@@ -25,7 +25,8 @@ class Referee:
         self.rejected: set[Any] = set()  # would have won, but broke the limits
         self._allowed = cache(partial(threat.allows, original))
 
-    def run(self, kind: str, rng: Random) -> Asking[None]:
+    def run(self, kind: str, rng: Random, on_win: Callable[[], Asking[bool]]) -> Asking[None]:
+        """`on_win` hears of each input that fools more surely, and says whether to search on."""
         budget = self.threat.max_queries[kind]
         search = self.threat.searches[kind](self.original, rng)
         if not hasattr(search, "send"):
@@ -39,9 +40,12 @@ class Referee:
                 if isinstance(request, Probe):
                     scores = yield from self.oracle.scores(inputs, request.exact)
                 else:
+                    before = self.won, self.best
                     yield from self._judge(inputs)
+                    if self.won and (True, self.best) != before and not (yield from on_win()):
+                        return
                     scores = yield from self.oracle.scores(inputs)
-                if self.won or len(inputs) < len(candidates):
+                if len(inputs) < len(candidates):
                     return
                 try:
                     request = search.send([score.odds for score in scores])

@@ -27,7 +27,7 @@ class Trial:
             for threat in self.task.threats:
                 if kind in threat.searches and (kind == DIRECT or self._any_standing()):
                     for name in self.task.defences:
-                        if self.clean[name]["correct"]:
+                        if self.clean[name]["correct"] or kind == STRONGER:
                             yield from self._attempt(threat, kind, name)
         record = {
             "index": self.case.position,
@@ -45,7 +45,19 @@ class Trial:
         original = self.case.input
         rng = Random(json.dumps([self.seed, threat.name, self.task.show(original)]))
         referee = Referee(self.task, threat, original, self.searched[target])
-        yield from referee.run(kind, rng)
+
+        def on_win() -> Asking[bool]:
+            yield from self._record(referee, kind, target)
+            # An input that only just fools its target misses any model whose boundary lies a
+            # little apart. If rough scores hide that model from search, it would look robust.
+            return kind == STRONGER and self._any_standing()
+
+        yield from referee.run(kind, rng, on_win)
+        if not referee.won:
+            yield from self._record(referee, kind, target)
+
+    def _record(self, referee: Referee, kind: str, target: str) -> Asking[None]:
+        threat, original = referee.threat, self.case.input
         outcomes = yield from self._outcomes(referee.best)
         self.attempts.append(
             {

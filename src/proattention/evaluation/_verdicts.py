@@ -45,6 +45,8 @@ def _verdict(tally: Tally, defence: str, key: str, setting: str) -> Record:
         f"{setting}, {_subject(defence)} {does}: accuracy is {own:.1%} against the plain model's "
         f"{plain:.1%} ({points} points, 95% interval {low} to {high})."
     )
+    if verdict == HELPS and key.endswith(f"/{TRANSFER}"):
+        sentence += " A model that is merely different also gains here."
     return gain | {"verdict": verdict, "sentence": sentence}
 
 

@@ -58,7 +58,9 @@ class _Searches:
 
     def direct(self, original: Texts, rng: Random) -> Search:
         menu, ranking = self._menu(original, rng.random()), self.recipe.ranking
-        return at_random(menu, rng) if ranking == "random" else greedy(menu, RANKINGS[ranking])
+        if ranking == "random":
+            return at_random(menu, rng)
+        return greedy(menu, RANKINGS[ranking], self.judge.limits.max_queries)
 
     def stronger(self, original: Texts, rng: Random) -> Search:
         return beam(self._menu(original, rng.random()), _beam_queries(self.judge.limits))

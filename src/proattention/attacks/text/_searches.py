@@ -6,6 +6,7 @@ keeps its proposals the same at every batch size.
 
 import math
 from collections.abc import Callable, Generator, Sequence
+from copy import copy
 from functools import partial
 from random import Random
 from typing import Any, TypeVar
@@ -60,10 +61,15 @@ RANKINGS: dict[str, Ranking] = {
 }
 
 
-def greedy(menu: Menu, ranking: Ranking) -> Search:
-    """Rank the words once, then give each in turn its most harmful edit, if any does harm."""
+def greedy(menu: Menu, ranking: Ranking, queries: int | None = None) -> Search:
+    """Rank the words once, then give each in turn its most harmful edit, if any does harm.
+
+    Ranking may take half of `queries`, so that some are left for edits. Other words come last.
+    """
+    ranked = copy(menu)
+    ranked.words = menu.words[: None if queries is None else (queries - 1) // 2]
     draft: Draft = {}
-    for word in (yield from ranking(menu)):
+    for word in (*(yield from ranking(ranked)), *menu.words[len(ranked.words) :]):
         if len(draft) == menu.max_changes:
             return
         if extensions := menu.extensions(draft, word):

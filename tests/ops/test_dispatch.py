@@ -125,6 +125,12 @@ def test_a_captured_graph_computes_afresh(capture):
     torch.testing.assert_close(capture(random_qkv())(*tensors), attend(*tensors))
 
 
+def test_a_replayed_graph_cannot_make_the_kernel_read_past_a_mask():
+    graph = make_fx(attend)(*random_qkv(queries=8, keys=8), torch.zeros(1, 1, 8, 8))
+    with pytest.raises(ValueError, match="does not broadcast"):
+        graph(*random_qkv(queries=12, keys=12), torch.zeros(1, 1, 8, 8))
+
+
 def test_an_exported_graph_runs_without_this_package():
     assert "proattention" not in str(torch.export.export(Attend(), random_qkv()).graph)
 

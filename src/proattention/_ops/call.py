@@ -98,8 +98,7 @@ def make_call(
         raise InputError(f"dropout_p must be from 0 to 1; got {dropout_p!r}")
     if softcap is not None and not softcap > 0:
         raise InputError(f"softcap must be above 0; got {softcap!r}")
-    if sinks is not None and (sinks.shape != (heads,) or sinks.device != query.device):
-        raise InputError(f"sinks must be one logit for each of {heads} heads, on {query.device}")
+    _check_sinks(sinks, query)
     scores = (batch, heads, queries, key.shape[2])
     if keep is not None:
         keep = _checked_mask(keep, (torch.bool,), scores, query.device)
@@ -111,6 +110,25 @@ def make_call(
         query, key, value, keep, bias, sinks, first_diagonal, last_diagonal, float(scale), softcap,
         float(dropout_p), settings.coefficients, settings.steps, settings.gradient,
     )  # fmt: skip
+
+
+def recheck(call: Call) -> Call:
+    """For a custom op, which a captured graph may replay on tensors of other shapes."""
+    _check_inputs(call.query, call.key, call.value)
+    _check_sinks(call.sinks, call.query)
+    scores = (*call.query.shape[:3], call.key.shape[2])
+    for mask, dtypes in ((call.keep, (torch.bool,)), (call.bias, FLOAT_TYPES)):
+        if mask is not None and _checked_mask(mask, dtypes, scores, call.query.device) is not mask:
+            raise InputError(f"the mask must have 4 dimensions; got shape {tuple(mask.shape)}")
+    if len(call.coefficients) not in (COEFFICIENTS_PER_HEAD, COEFFICIENTS_PER_HEAD * scores[1]):
+        raise InputError(f"the settings do not fit an attention with {scores[1]} heads")
+    return call
+
+
+def _check_sinks(sinks: Tensor | None, query: Tensor) -> None:
+    heads = query.shape[1]
+    if sinks is not None and (sinks.shape != (heads,) or sinks.device != query.device):
+        raise InputError(f"sinks must be one logit for each of {heads} heads, on {query.device}")
 
 
 def _check_inputs(query: Tensor, key: Tensor, value: Tensor) -> None:

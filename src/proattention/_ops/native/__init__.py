@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..call import Call
+from ..call import Call, recheck
 from ..custom_op import CALL_SCHEMA, empty_output, is_observed
 from . import library
 from .launch import launch
@@ -33,7 +33,7 @@ def attend(call: Call) -> Tensor:
     "proattention::native", mutates_args=(), device_types="cpu", schema=f"({CALL_SCHEMA}) -> Tensor"
 )
 def _forward(*fields: Any) -> Tensor:
-    return launch(Call(*fields))
+    return launch(recheck(Call(*fields)))
 
 
 @_forward.register_fake

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..call import Call
+from ..call import Call, recheck
 from ..custom_op import CALL_SCHEMA, empty_output
 from ..tiled import passes as tiled
 from . import passes
@@ -30,7 +30,7 @@ def infer(call: Call) -> Tensor:
     "proattention::triton", mutates_args=(), schema=f"({CALL_SCHEMA}) -> Tensor"
 )
 def inference(*arguments: Any) -> Tensor:
-    return infer(Call(*arguments))
+    return infer(recheck(Call(*arguments)))
 
 
 @torch.library.custom_op(
@@ -39,7 +39,7 @@ def inference(*arguments: Any) -> Tensor:
     schema=f"({CALL_SCHEMA}, bool bias_gradient) -> (Tensor, Tensor, Tensor)",
 )
 def training(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    call = Call(*arguments[:_FIELDS])
+    call = recheck(Call(*arguments[:_FIELDS]))
     variant = variant_of(*features(call, "training", arguments[-1]))
     centres, scalars = passes.empty_record(call)
     if fault(variant):

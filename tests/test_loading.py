@@ -95,3 +95,12 @@ def test_load_never_returns_a_plain_model(tmp_path):
         pa.load(tmp_path / "config.json")
     with pytest.raises(ValueError, match="cannot load the model"):
         pa.load(tmp_path / "absent")
+
+
+def test_a_restored_model_saves_no_defence_however_it_was_loaded(tmp_path):
+    pa.robustify(tiny("bert"), "l1").save_pretrained(tmp_path / "defended")
+    model = transformers.AutoModel.from_pretrained(
+        tmp_path / "defended", attn_implementation="eager"
+    )
+    pa.restore(pa.robustify(model)).save_pretrained(tmp_path / "plain")
+    assert "proattention" not in (tmp_path / "plain" / "config.json").read_text()

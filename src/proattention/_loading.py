@@ -63,8 +63,6 @@ def _load(
     loaded = (auto_class or _saved_class(path, saved)).from_pretrained(os.fspath(path), **kwargs)
     if defence is not None:
         model = loaded[0] if isinstance(loaded, tuple) else loaded  # with output_loading_info
-        for module in model.modules():
-            getattr(vars(module).get("config"), "__dict__", {}).pop(SAVED_KEY, None)
         robustify(model, defence)
     return loaded
 

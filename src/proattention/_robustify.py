@@ -110,6 +110,7 @@ def restore(model: Model) -> Model:
     check_model(model)
     for module in model.modules():
         patches.revert(module)
+        saving.forget(module)
     return model
 
 

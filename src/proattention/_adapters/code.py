@@ -30,8 +30,8 @@ class Code(NamedTuple):
     functions: tuple[FunctionType, ...]
 
 
-def code_of(module: nn.Module) -> Code:
-    """The forward method, with the methods and functions that it names."""
+def code_of(module: nn.Module, method: str = "forward") -> Code:
+    """A method, with the methods and functions that it names."""
     held = tuple(
         (name, value)
         for name, value in vars(module).items()
@@ -39,7 +39,18 @@ def code_of(module: nn.Module) -> Code:
     )
     unbound = tuple((name, _function(value)) for name, value in held)
     cls: type = type(module)
-    return _read(cls, unbound)
+    return _read(cls, unbound, method)
+
+
+def other_methods(module: nn.Module) -> list[str]:
+    """The ordinary methods besides `forward` that no library of `_OPAQUE` gave its class."""
+    members = {name: x for base in type(module).__mro__[::-1] for name, x in vars(base).items()}
+    return [
+        name
+        for name, member in members.items()
+        if isinstance(member, FunctionType) and not _is_opaque(_function(member))
+        and name != "forward" and not name.startswith("__")
+    ]  # fmt: skip
 
 
 def words_of(function: Any) -> frozenset[str]:
@@ -49,7 +60,7 @@ def words_of(function: Any) -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _read(cls: type, held: tuple[tuple[str, Any], ...]) -> Code:
+def _read(cls: type, held: tuple[tuple[str, Any], ...], method: str) -> Code:
     def members(name: str) -> list[Any]:
         found = [value for key, value in held if key == name]
         return found + [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
@@ -57,7 +68,7 @@ def _read(cls: type, held: tuple[tuple[str, Any], ...]) -> Code:
     names: Counter[str] = Counter()
     words: set[str] = set()
     seen: list[FunctionType] = []
-    pending = members("forward")[:1] + members("_old_forward")[:1]
+    pending = members(method)[:1] + members(f"_old_{method}")[:1]  # where accelerate keeps it
     while pending:
         function = _function(pending.pop())
         if not isinstance(function, FunctionType) or function in seen or _is_opaque(function):

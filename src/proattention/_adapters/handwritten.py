@@ -7,9 +7,9 @@ from typing import Any
 from torch import nn
 
 from . import patches
-from .code import code_of
+from .code import code_of, other_methods
 from .layer import LAYER_ATTRIBUTE, Finding, Layer
-from .scope import Scope, pause_scopes, resume_scopes
+from .scope import Scope, Traits, is_watched, pause_scopes, resume_scopes
 from .weights import FUSED, PRODUCTS
 
 MECHANISM = "intercepted calls"
@@ -17,6 +17,7 @@ MECHANISM = "intercepted calls"
 _NAMED = re.compile(r"(Attention|Attn|MHA|MHSA|MSA)(Rope|Cl|V\d+|\d[dD]|Block|Layer)?$")
 _MENTIONED = re.compile(r"(?i)attention|attn")
 _OVER_EXPERTS = re.compile(r"Rout(er|ing)|Gat(e|ing)|Mo[eE]|Expert")
+_ROUTING = re.compile(r"(?i)rout(er|ing)|moe|expert")
 _WEIGHTS = re.compile(r"(att|attn|attention)s?(_(weight|prob|score|map)s?)?")
 _QUERY = re.compile(r"(?i)(to_|w_?|linear_|fc_)?(q|query|qkv|query_key_value)(_?proj|_lin\w*)?")
 
@@ -38,12 +39,21 @@ def examine(module: nn.Module) -> Finding | None:
             return None
         if products == 0 and not any(map(_multiplies, module.children())):
             return Finding("its softmax feeds no matrix product")
+    if "checkpoint" in names and not _attending_methods(module):
+        return Finding("it checkpoints something other than a method of its own")
     return Finding()
 
 
 def attach(module: nn.Module, layer: Layer) -> None:
-    patches.set_attribute(module, "_proattention_declared", _declares_attention(module))
-    patches.wrap_method(module, "forward", _intercepted)
+    parts = (f"{name} {type(part).__name__}" for name, part in module.named_modules())
+    traits = Traits(
+        declared=_declares_attention(module),
+        routes=any(map(_ROUTING.search, (*parts, *code_of(module).names))),
+        batch_major=type(module).__module__.startswith(("torch.", "transformers.")),
+    )
+    patches.set_attribute(module, "_proattention_traits", traits)
+    for method in ("forward", *_attending_methods(module)):
+        patches.wrap_method(module, method, _intercepted)
 
 
 def shield(module: nn.Module) -> None:
@@ -54,13 +64,24 @@ def shield(module: nn.Module) -> None:
 
 def _intercepted(module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     layer = getattr(module, LAYER_ATTRIBUTE, None)
-    if layer is None or layer.pauses:
+    if layer is None or layer.pauses or is_watched(layer):
         return forward(*args, **kwargs)
-    scope = Scope(layer.settings, module._proattention_declared, (*args, *kwargs.values()))
+    scope = Scope(layer, module._proattention_traits, (*args, *kwargs.values()))
     with scope:
         output = forward(*args, **kwargs)
-    scope.report(layer, output)
+    scope.report(output)
     return scope.with_reweighted(output)
+
+
+def _attending_methods(module: nn.Module) -> list[str]:
+    """Those that may run outside `forward`: a decoding step, or a checkpoint's recomputation."""
+
+    def attends(method: str) -> bool:
+        names = code_of(module, method).names
+        by_hand = "softmax" in names and not PRODUCTS.isdisjoint(names)
+        return "forward" not in names and (by_hand or not FUSED.isdisjoint(names))
+
+    return list(filter(attends, other_methods(module)))
 
 
 def _declares_attention(module: nn.Module) -> bool:

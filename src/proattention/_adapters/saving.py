@@ -48,6 +48,11 @@ def prepare(module: nn.Module) -> None:
         patches.wrap_method(module, "save_pretrained", _save_with_defence)
 
 
+def forget(module: nn.Module) -> None:
+    """Drop the defence that came with a loaded config, or a later save would bring it back."""
+    getattr(interface.real_config(module), "__dict__", {}).pop(SAVED_KEY, None)
+
+
 def watch(module: nn.Module) -> None:
     """Object if this layer is saved in a way that would drop the defence."""
     patches.set_attribute(module, "__prepare_scriptable__", _refuse_script)

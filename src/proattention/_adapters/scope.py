@@ -1,7 +1,7 @@
 """Intercept the torch calls of one attention module, for the length of one forward call."""
 
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from .._errors import InputError
 from .._ops.dispatch import Choice
 from .._ops.functional import aggregate_with, attention_with
-from .._settings import COEFFICIENTS_PER_HEAD, Settings
+from .._settings import COEFFICIENTS_PER_HEAD
 from .layer import Layer
 from .weights import NAMES, PRODUCTS, Weights, einsum_product, follow, matrix_product
 
@@ -30,13 +30,20 @@ def _without_dispatch(function: Any) -> Any:
 _multi_head_attention = _without_dispatch(functional.multi_head_attention_forward)
 
 
+class Traits(NamedTuple):
+    """What is known of a module before it runs."""
+
+    declared: bool  # its names speak of attention or queries
+    routes: bool  # it holds experts, so a softmax without scores may be a choice among them
+    batch_major: bool  # where it merges batch and heads, it is known to put the batch first
+
+
 class Scope(TorchFunctionMode):
     """Replaces SDPA, and the product of a softmax's output with values."""
 
-    def __init__(self, settings: Settings, declared: bool, inputs: tuple[Any, ...]) -> None:
+    def __init__(self, layer: Layer, traits: Traits, inputs: tuple[Any, ...]) -> None:
         super().__init__()
-        self.settings = settings
-        self.declared = declared  # its names speak of attention or queries
+        self.layer, self.settings, self.traits = layer, layer.settings, traits
         self.inputs = inputs
         self.pauses = 0  # attention layers inside this one that are running now
         self.delegated = False
@@ -44,6 +51,7 @@ class Scope(TorchFunctionMode):
         self.score_sizes: list[int] = []  # of all such products; `scored` ends with the attention
         self.tracked: list[Weights] = []
         self.unused: list[int] = []  # softmaxes that no robust product has read
+        self.cropped: list[int] = []  # softmaxes of which a product has read only some keys
         self.reweighted: list[tuple[tuple[int, ...], Tensor]] = []
         self.choice: Choice | None = None
         self.miss: str | None = None
@@ -75,7 +83,7 @@ class Scope(TorchFunctionMode):
                 self.tracked.append(inputs[0]._replace(altered=True))
         return output
 
-    def report(self, layer: Layer, output: Any) -> None:
+    def report(self, output: Any) -> None:
         """Record how the call went. Attention that stayed plain is never passed over."""
         miss = self.miss
         if miss is None and self.unused:
@@ -84,9 +92,9 @@ class Scope(TorchFunctionMode):
         if miss is None and self.choice is None and not self.delegated and not skipped:
             miss = "it ran neither SDPA nor a softmax over query-key products"
         if self.choice is not None and not torch.compiler.is_compiling():
-            layer.choice = self.choice
+            self.layer.choice = self.choice
         if miss is not None:
-            layer.report_miss(miss)
+            self.layer.report_miss(miss)
 
     def with_reweighted(self, output: Any) -> Any:
         """The module's output, with the reweighted attention wherever it holds the plain one."""
@@ -108,11 +116,11 @@ class Scope(TorchFunctionMode):
 
     def _start(self, output: Tensor, dim: int | None) -> None:
         scored = self.scored or output.numel() in self.score_sizes
-        if dim is not None and (scored or self.declared):  # others choose experts or classes
+        if dim is not None and (scored or self.traits.declared):  # others choose experts or classes
             source = len(self.tracked)
             keys = dim % output.dim() - output.dim()
             self.tracked.append(Weights(output, keys, (source,), scored))
-            if scored:
+            if scored or not self.traits.routes:
                 self.unused.append(source)
 
     def _fused(
@@ -165,15 +173,23 @@ class Scope(TorchFunctionMode):
 
     def _aggregate(self, dense: Tensor, values: Tensor, origin: Weights) -> Tensor:
         # After the attention, one row of weights that no scores made is a token's mix of experts.
-        is_router = not origin.scored and self.choice is not None and dense.shape[-2] == 1
+        one_row = self.choice is not None and dense.shape[-2] == 1
+        is_router = self.traits.routes and not origin.scored and one_row
         if is_router or self._is_over_channels(dense.shape[-2], values):
             return dense @ values
         if self.settings.backend not in ("auto", "reference"):
             raise InputError(
                 f"the {self.settings.backend} back end cannot serve this call: {_DENSE.reason}"
             )
+        self._note_cropping(dense, origin)
         heads = len(self.settings.coefficients) // COEFFICIENTS_PER_HEAD
         folded = heads > 1 and dense.dim() == values.dim() == 3 and len(dense) % heads == 0
+        unfolded = self.tracked[origin.sources[0]].tensor.shape[1:-2] == (heads,)
+        if folded and not (self.traits.batch_major or (unfolded and origin.in_order)):
+            raise InputError(
+                f"{self.layer.path or 'the model'} has no dimension for heads alone, so settings "
+                "per head could land on the wrong ones; give one setting for all its heads"
+            )
         if folded:  # (batch x heads, queries, keys), as `bmm` wants it
             dense, values = dense.unflatten(0, (-1, heads)), values.unflatten(0, (-1, heads))
         output, reweighted = aggregate_with(self.settings, dense, values)
@@ -182,6 +198,15 @@ class Scope(TorchFunctionMode):
         if dense.shape[-1] == origin.tensor.shape[-1] and origin.keys == -1 and origin.in_order:
             self.reweighted.append((origin.sources, reweighted))
         return output.flatten(0, 1) if folded else output
+
+    def _note_cropping(self, dense: Tensor, origin: Weights) -> None:
+        """One crop drops a sink. Two are separate estimates, of which neither sees every value."""
+        source = origin.sources[0]
+        whole = self.tracked[source]
+        if dense.shape[-1] < whole.tensor.shape[whole.keys]:
+            if source in self.cropped:
+                self.miss = "it splits the keys of one softmax between several products"
+            self.cropped.append(source)
 
     def _is_negative(self, weights: Weights) -> bool:
         if weights.altered and not torch.compiler.is_compiling() and (weights.tensor < 0).any():
@@ -201,6 +226,14 @@ class Scope(TorchFunctionMode):
             self.miss = "it attends over channels, not tokens"
             return True
         return False
+
+
+def is_watched(layer: Layer) -> bool:
+    """Whether a method of this layer's module is running already, inside its scope."""
+    for mode in _get_current_function_mode_stack():
+        if isinstance(mode, Scope) and mode.layer is layer and not mode.pauses:
+            return True
+    return False
 
 
 def pause_scopes(*_: Any) -> None:

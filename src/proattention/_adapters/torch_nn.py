@@ -8,11 +8,13 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from .._errors import InputError
 from . import handwritten, patches
 from .layer import Finding, Layer, layer_of
 
 MECHANISM = handwritten.MECHANISM
 
+_HOOK = "_proattention_unfusing_hook"
 _WITH_FUSED_PATH = (nn.MultiheadAttention, nn.TransformerEncoder, nn.TransformerEncoderLayer)
 
 
@@ -34,12 +36,15 @@ def attach(module: nn.Module, layer: Layer) -> None:
     if "torch._dynamo" in sys.modules:
         # Code compiled from torch's own modules has no guard that would notice the change.
         sys.modules["torch._dynamo"].reset_code_caches()
-    if not layer.path:
-        # An encoder layer around it is out of our sight. Any hook keeps that off its fused path.
-        patches.keep_hook(module, module.register_forward_pre_hook(_do_nothing))
+    # An encoder layer around it may be out of our sight. Any hook keeps that off its fused path.
+    hook = module.register_forward_pre_hook(_do_nothing)
+    patches.keep_hook(module, hook)
+    patches.set_attribute(module, _HOOK, hook)
 
 
 def prepare(module: nn.Module) -> None:
+    if isinstance(module, nn.TransformerEncoderLayer) and _HOOK in vars(module.self_attn):
+        vars(module.self_attn)[_HOOK].remove()  # in sight after all, so `disabled` may fuse
     if isinstance(module, _WITH_FUSED_PATH):
         layers = [layer for layer in map(layer_of, module.modules()) if layer is not None]
         patches.set_attribute(module, "_proattention_inside", layers)
@@ -49,6 +54,11 @@ def prepare(module: nn.Module) -> None:
 def _unfused(module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if all(layer.pauses for layer in getattr(module, "_proattention_inside", ())):
         return forward(*args, **kwargs)
+    if args and getattr(args[0], "is_nested", False):
+        raise InputError(
+            "the defence takes no nested tensors. nn.TransformerEncoder makes them from padded "
+            "input unless it is robustified whole; choose its layers with layers="
+        )
     if not torch.compiler.is_dynamo_compiling():
         with _Watched():
             return forward(*args, **kwargs)

@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile
 KERNEL_SOURCES = $(wildcard src/proattention/_ops/native/csrc/*)
 
-.PHONY: demo bench test test-slow lint format
+.PHONY: demo bench test test-slow test-timm lint format
 
 demo: $(VENV)/.product
 	$(BIN)/proattention demo
@@ -18,6 +18,12 @@ test: lint
 
 test-slow: $(VENV)/.tools
 	$(BIN)/pytest -m slow
+
+# torchvision breaks transformers beside a torch that it was not built for, so timm lives apart.
+test-timm:
+	$(PYTHON) -m venv $(VENV)-timm
+	$(VENV)-timm/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 timm==1.0.32 pytest hypothesis --editable .
+	$(VENV)-timm/bin/pytest tests/adapters/test_timm.py
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

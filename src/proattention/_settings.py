@@ -26,7 +26,7 @@ COEFFICIENTS_PER_HEAD = 5
 class Settings:
     """What `attention` does beyond plain attention. Bad values raise on construction."""
 
-    penalty: PenaltyLike = DEFAULT_PENALTY
+    penalty: PenaltyLike = "mcp"  # by name: torch 2.11 cannot compile an object as a default here
     steps: int = 3
     step_size: PerHead = 1.0
     gradient: Gradient = "exact"

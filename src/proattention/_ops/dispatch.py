@@ -36,7 +36,8 @@ def choose(call: Call, backend: str) -> Choice:
         if refusal is not None:
             raise InputError(f"the {backend} back end cannot serve this call: {refusal}")
         return Choice(backend, "asked for by name")
-    if torch.compiler.is_exporting() or is_jit_tracing():
+    # The flag itself, because in torch 2.11 `is_exporting()` is also true under torch.compile.
+    if torch.compiler._is_exporting_flag or is_jit_tracing():
         return Choice("reference", "an exported graph must hold standard operations only")
     if _transformed():
         return Choice(

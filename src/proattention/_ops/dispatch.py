@@ -36,8 +36,7 @@ def choose(call: Call, backend: str) -> Choice:
         if refusal is not None:
             raise InputError(f"the {backend} back end cannot serve this call: {refusal}")
         return Choice(backend, "asked for by name")
-    # The flag itself, because in torch 2.11 `is_exporting()` is also true under torch.compile.
-    if torch.compiler._is_exporting_flag or is_jit_tracing():
+    if _exporting() or is_jit_tracing():
         return Choice("reference", "an exported graph must hold standard operations only")
     if _transformed():
         return Choice(
@@ -54,6 +53,11 @@ def attend(call: Call, backend: str) -> tuple[Tensor, Choice]:
     """Run a call; return its output and what served it."""
     choice = choose(call, backend)
     return _kernels(choice.backend).attend(call), choice
+
+
+def _exporting() -> bool:
+    # In torch 2.11 the function alone is also true under torch.compile.
+    return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
 
 
 def _transformed() -> bool:

@@ -10,7 +10,7 @@ import transformers
 
 import proattention as pa
 from proattention.attacks.text import Limits
-from proattention.evaluation._text import sample
+from proattention.evaluation._request import sample
 from tests.evaluation import fakes
 
 ONE_WORD = Limits(max_words_changed=0.05)

@@ -44,6 +44,11 @@ def evaluate(
             "NAME",
         ),
     ] = None,
+    epsilon: Annotated[
+        list[str] | None, _attack("The budget, such as 4/255. Repeatable.", "SIZE")
+    ] = None,
+    attack_steps: Annotated[int | None, _attack("Steps of a gradient attack.", "N")] = None,
+    restarts: Annotated[int | None, _attack("Runs of a gradient attack. Default: 1.", "N")] = None,
     max_words_changed: Annotated[
         float | None, _attack("A share, such as 0.15. Default: the recipe's, often all.", "SHARE")
     ] = None,
@@ -98,7 +103,6 @@ def evaluate(
         max_edit_distance=max_edit_distance,
         min_word_similarity=min_word_similarity,
         min_sentence_similarity=min_sentence_similarity,
-        max_queries=max_queries,
         beam_queries=beam_queries,
     )
     encoders = _given(sentence_encoder=sentence_encoder, masked_lm=masked_lm)
@@ -106,12 +110,16 @@ def evaluate(
         evaluation.evaluate,
         model,
         data,
-        attack or "deepwordbug",
+        attack or None,
         penalty=_penalty(penalty, config, _given(gamma=gamma, delta=delta)),
         steps=steps,
         step_size=step_size,
         layers=None if layers is None else list(_layers(layers)),
         baselines=baseline or (),
+        epsilon=epsilon,
+        attack_steps=attack_steps,
+        restarts=restarts,
+        max_queries=max_queries,
         limits=limits,
         resources=Resources(wordnet=wordnet, vectors=vectors, **encoders),
         limit=limit,

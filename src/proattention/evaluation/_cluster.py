@@ -13,21 +13,19 @@ from urllib.parse import urlsplit
 
 from .._errors import InputError, import_extra
 from ..attacks._download import cache_folder
-from ._scheduler import Meter, run_trials
-from ._task import Case, Record, Study, Task
+from ._task import Meter, Record, Study, Work
 
 LOCAL = "local"
 RETRIES = 5
 CONNECT_SECONDS = 10
 
-_tasks_on_this_worker: dict[str, Task] = {}
+_tasks_on_this_worker: dict[str, Work] = {}
 
 
 def run_on_cluster(
     address: str,
     study: Study,
-    cases: Iterator[Case],
-    window: int,
+    cases: Iterator[Any],
     meter: Meter,
     say: Callable[[str], None],
 ) -> Iterator[Record]:
@@ -39,14 +37,14 @@ def run_on_cluster(
             raise InputError(f"the Ray cluster at {address} has no {resource}; see --device")
         say(f"Ray: {workers} {resource} workers.")
         work = ray.remote(num_gpus=int(resource == "GPU"), max_calls=0, max_retries=RETRIES)(_work)
-        held = [ray.put(study.task)]  # in a list, Ray passes the reference and not the model
-        size = max(1, min(window, study.count // (4 * workers)))
+        held = [ray.put(study.work)]  # in a list, Ray passes the reference and not the model
+        size = max(1, min(study.window, study.count // (4 * workers)))
         shares = iter(lambda: list(islice(cases, size)), [])
         running: list[Any] = []
         try:
             while True:
                 room = max(2 * int(ray.cluster_resources().get(resource, 1)) - len(running), 0)
-                running += [work.remote(held, share, study.seed) for share in islice(shares, room)]
+                running += [work.remote(held, share) for share in islice(shares, room)]
                 if not running:
                     return
                 (finished,), running = ray.wait(running)
@@ -69,7 +67,7 @@ def _collect(ray: ModuleType, reference: Any) -> tuple[list[Record], Meter]:
         raise
 
 
-def _work(held: list[Any], cases: list[Case], seed: int) -> tuple[list[Record], Meter]:
+def _work(held: list[Any], cases: list[Any]) -> tuple[list[Record], Meter]:
     import ray
 
     key = held[0].hex()
@@ -77,7 +75,7 @@ def _work(held: list[Any], cases: list[Case], seed: int) -> tuple[list[Record], 
         _tasks_on_this_worker.clear()
         _tasks_on_this_worker[key] = ray.get(held[0])
     meter = Meter()
-    return list(run_trials(_tasks_on_this_worker[key], cases, seed, len(cases), meter)), meter
+    return list(_tasks_on_this_worker[key](cases, len(cases), meter, lambda: None)), meter
 
 
 @contextmanager

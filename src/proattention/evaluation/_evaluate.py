@@ -8,31 +8,34 @@ from typing import Any
 import torch
 
 from .._config import Config, Selectors
-from .._devices import choose_device
-from .._errors import InputError
 from .._penalties import PerHead
 from .._settings import PenaltyLike
 from ..attacks._checks import check_count
 from ..attacks.text import Limits, Resources
-from ..attacks.text._published import AttackLike, check_attacks, threat_of
-from ..attacks.text._resources import Library
-from ._baselines import Baselines, check_baselines
-from ._batching import Batcher, default_batch_size
-from ._borrow import borrowed
-from ._classifier import TextClassifier, open_classifier
+from ..attacks.text._published import AttackLike
+from ._baselines import Baselines
+from ._domains import given_options, open_study
 from ._report import Report
+from ._request import Request
+
+Epsilon = float | str | Iterable[float | str]
+_COUNTS = ("max_length", "max_queries", "attack_steps", "restarts")
 
 
 def evaluate(
     model: Any,
     data: Any,
-    attacks: AttackLike | Iterable[AttackLike] = "deepwordbug",
+    attacks: AttackLike | Iterable[AttackLike] | None = None,
     *,
     penalty: PenaltyLike | Config | None = None,
     steps: int | None = None,
     step_size: PerHead | None = None,
     layers: Selectors | None = None,
     baselines: Baselines = (),
+    epsilon: Epsilon | None = None,
+    attack_steps: int | None = None,
+    restarts: int | None = None,
+    max_queries: int | None = None,
     limits: Limits | None = None,
     resources: Resources | None = None,
     limit: int | None = None,
@@ -79,42 +82,42 @@ def evaluate(
     Raises:
         ValueError: For bad input, or a folder that holds a run with other settings.
     """
-    # These bring in the file readers and the terminal library, which `import proattention` skips.
-    from .._data import match_labels, read_examples
+    # These bring in the terminal library, which `import proattention` skips.
     from ._runner import run_study
     from ._terminal import Progress
-    from ._text import text_study
 
+    # `_domains` says which of these belong to which kind of input.
+    options = given_options(
+        {
+            "epsilon": epsilon,
+            "attack_steps": attack_steps,
+            "restarts": restarts,
+            "max_queries": max_queries,
+            "limits": limits,
+            "resources": resources,
+            "text_columns": text_columns,
+            "label_column": label_column,
+            "label_map": label_map,
+            "split": split,
+            "subset": subset,
+            "encoding": encoding,
+            "tokenizer": tokenizer,
+            "max_length": max_length,
+        }
+    )
     check_count("seed", -1 if seed is None else seed, least=0)
-    for name, count in (("limit", limit), ("batch_size", batch_size), ("max_length", max_length)):
+    counts = {"limit": limit, "batch_size": batch_size} | {n: options.get(n) for n in _COUNTS}
+    for name, count in counts.items():
         check_count(name, count)
-    limits, resources = _given(limits, Limits), _given(resources, Resources)
-    chosen, rivals = check_attacks(attacks), check_baselines(baselines)
     defence = {"steps": steps, "step_size": step_size, "layers": layers}
     _check_defence(penalty, defence)
-    named = isinstance(model, (str, os.PathLike))
-    place = choose_device(device) if named or device is not None else None
-
-    reading = {"split": split, "subset": subset, "encoding": encoding}
-    dataset = read_examples(data, text_columns=text_columns, label_column=label_column, **reading)
-    model, tokenizer = open_classifier(model, tokenizer)
-    match = match_labels(dataset, model.config.id2label, label_map)
-
-    with borrowed(model, place, penalty, **defence):
-        batch_size = batch_size or default_batch_size(model.device)
-        batcher = Batcher(batch_size, model.device)
-        classifier = TextClassifier(model, tokenizer, match.groups, batcher, max_length)
-        library = Library(resources, str(model.device))
-        threats = [threat_of(attack, limits, library) for attack in chosen]
-        study = text_study(classifier, match, threats, rivals, limit, int(seed), library.failures)
+    request = Request(
+        model, data, attacks, baselines, penalty, defence, limit, int(seed), batch_size, device,
+        options,
+    )  # fmt: skip
+    with open_study(request) as study:
         folder = None if out is None else Path(out).expanduser()
-        return run_study(study, folder, batch_size, ray, Progress(progress))
-
-
-def _given(value: Any, kind: type) -> Any:
-    if value is not None and not isinstance(value, kind):
-        raise InputError(f"expected a proattention.attacks.text.{kind.__name__}; got {value!r}")
-    return value or kind()
+        return run_study(study, folder, ray, Progress(progress))
 
 
 def _check_defence(penalty: PenaltyLike | Config | None, rest: Mapping[str, Any]) -> None:

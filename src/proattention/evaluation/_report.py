@@ -2,12 +2,14 @@
 
 import copy
 import json
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
+from ._budgets import parse_budgets
 from ._store import FORMAT, REPORT, read_records
 from ._task import ROBUST, Record
 
@@ -53,13 +55,20 @@ class Report:
     def settings(self) -> Record:
         return self._content["settings"]
 
-    def accuracy(self, attack: str, defence: str = ROBUST) -> float:
-        """The accuracy under "clean", "worst", an attack's name, or "NAME/transfer"."""
-        return _find(self.results, attack, defence)["accuracy"]
+    def accuracy(
+        self, attack: str, defence: str = ROBUST, *, budget: float | str | None = None
+    ) -> float:
+        """The accuracy under "clean", "worst", an attack's name, or "NAME/transfer".
 
-    def verdict(self, attack: str, defence: str = ROBUST) -> str:
+        `budget` is one of the run's values of `epsilon`. By default it is the largest.
+        """
+        return _find(self.results, attack, defence, budget)["accuracy"]
+
+    def verdict(
+        self, attack: str, defence: str = ROBUST, *, budget: float | str | None = None
+    ) -> str:
         """One of "helps", "no measurable difference" and "hurts"."""
-        return _find(self.verdicts, attack, defence)["verdict"]
+        return _find(self.verdicts, attack, defence, budget)["verdict"]
 
     def examples(self) -> Iterator[Record]:
         """Each example's record, read from disk in row order."""
@@ -86,11 +95,21 @@ class Report:
         return f"<Report: {self.headline}>"
 
 
-def _find(rows: list[Record], attack: str, defence: str) -> Record:
-    for row in rows:
-        if (row["attack"], row["defence"]) == (attack, defence):
-            return row
+def _find(rows: list[Record], attack: str, defence: str, budget: float | str | None) -> Record:
+    if found := [row for row in rows if (row["attack"], row["defence"]) == (attack, defence)]:
+        return _at_budget(found, budget)
     attacks, defences = (
         ", ".join(dict.fromkeys(r[k] for r in rows)) for k in ("attack", "defence")
     )
     raise InputError(f"no figure for {attack!r} on {defence!r}; there are {attacks} on {defences}")
+
+
+def _at_budget(rows: list[Record], budget: float | str | None) -> Record:
+    if budget is None or rows[0]["attack"] == "clean":
+        return max(rows, key=lambda row: row.get("budget", 0))
+    wanted = parse_budgets(budget)[0]
+    for row in rows:
+        if math.isclose(row.get("budget", 0), wanted.value):
+            return row
+    known = ", ".join(row.get("budget_label", "none") for row in rows)
+    raise InputError(f"no figure at the budget {wanted.label}; the run's budgets are: {known}")

@@ -8,17 +8,21 @@ from itertools import islice
 import numpy as np
 
 from ._oracle import Ask, Asking
-from ._task import Case, Record, Task
+from ._task import Case, Meter, Record, Task
 from ._trial import Trial
 
 
-@dataclass
-class Meter:
-    """Counts work as it is done."""
+@dataclass(frozen=True)
+class Trials:
+    """A task's trials as a study's work."""
 
-    seconds: float = 0.0
-    seconds_in_model: float = 0.0
-    queries: int = 0
+    task: Task
+    seed: int
+
+    def __call__(
+        self, cases: Iterable[Case], window: int, meter: Meter, tick: Callable[[], None]
+    ) -> Iterator[Record]:
+        return run_trials(self.task, cases, self.seed, window, meter, tick)
 
 
 def run_trials(

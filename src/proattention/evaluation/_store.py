@@ -1,7 +1,7 @@
 """A run's folder: records are appended as they come, and the same settings resume it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,21 +13,29 @@ from .._files import write_json, write_whole
 from ._task import Record
 
 FORMAT = 1
-RUN, RECORDS = "run.json", "examples.jsonl"
+RUN, RECORDS, UNITS = "run.json", "examples.jsonl", "units.jsonl"
 REPORT, PAGE, SPREADSHEET = "report.json", "report.html", "examples.csv"
 MISSING = -1
 
 
-def read_records(folder: Path) -> Iterator[Record]:
-    with (folder / RECORDS).open("rb") as lines:
+def read_records(folder: Path, name: str = RECORDS) -> Iterator[Record]:
+    with (folder / name).open("rb") as lines:
         yield from map(json.loads, lines)
+
+
+def write_records(folder: Path, records: Iterable[Record]) -> None:
+    def write(partial: Path) -> None:
+        with partial.open("wb") as file:
+            file.writelines(json.dumps(record).encode() + b"\n" for record in records)
+
+    write_whole(folder / RECORDS, write)
 
 
 class Store:
     """The records of one run. Holds only their places in the file."""
 
-    def __init__(self, folder: Path, count: int) -> None:
-        self.path = folder / RECORDS
+    def __init__(self, folder: Path, count: int, name: str = RECORDS) -> None:
+        self.path = folder / name
         self._offsets = np.full(count, MISSING, dtype=np.int64)
         with self.path.open("a+b") as file:
             file.seek(0)
@@ -66,7 +74,7 @@ class Store:
 
 
 @contextmanager
-def open_store(folder: Path, identity: Record, count: int) -> Iterator[Store]:
+def open_store(folder: Path, identity: Record, count: int, name: str = RECORDS) -> Iterator[Store]:
     lock = filelock.FileLock(folder / ".lock", blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -77,14 +85,14 @@ def open_store(folder: Path, identity: Record, count: int) -> Iterator[Store]:
         raise InputError(f"cannot use {folder} as the output folder: {error.strerror}") from error
     try:
         _claim(folder, json.loads(json.dumps(identity)))
-        yield Store(folder, count)
+        yield Store(folder, count, name)
     finally:
         lock.release()
 
 
 def _claim(folder: Path, identity: Record) -> None:
     if not (folder / RUN).exists():
-        for name in (RECORDS, REPORT, PAGE, SPREADSHEET):
+        for name in (RECORDS, UNITS, REPORT, PAGE, SPREADSHEET):
             if (folder / name).exists():
                 raise InputError(f"{folder} already holds a {name}; choose another output folder")
         write_json(folder / RUN, {"format": FORMAT, "settings": identity})

@@ -2,7 +2,8 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from ..attacks._protocol import DIRECT
 from ._intervals import paired, wilson
@@ -16,11 +17,22 @@ def transfer_of(attack: str) -> str:
     return f"{attack}/{TRANSFER}"
 
 
+class Layout(NamedTuple):
+    """The names in a run's records."""
+
+    unit: str  # of a perturbation's size
+    labels: Sequence[str]
+    defences: Sequence[str]
+    attacks: Sequence[str]
+
+
 class Tally:
-    def __init__(self, task: Task, records: Iterable[Record]) -> None:
+    def __init__(self, task: Task | Layout, records: Iterable[Record]) -> None:
         self.unit = task.unit
         self.defences = list(task.defences)
-        self.attacks = [threat.name for threat in task.threats]
+        self.attacks = (
+            list(task.attacks) if isinstance(task, Layout) else [t.name for t in task.threats]
+        )
         attacked = [key for name in self.attacks for key in (transfer_of(name), name)]
         self.keys = [CLEAN, *attacked, WORST] if attacked else [CLEAN]
         self.n = 0
@@ -80,6 +92,9 @@ class Tally:
         pairs = self._pairs[defence, key]
         return pairs[True, True] + pairs[True, False]
 
+    def accuracy(self, defence: str, key: str) -> Record:
+        return self._accuracy(self.correct(defence, key))
+
     def gain(self, defence: str, key: str) -> Record:
         pairs = self._pairs[defence, key]
         gained, lost = pairs[True, False], pairs[False, True]
@@ -89,7 +104,7 @@ class Tally:
     def results(self) -> list[Record]:
         return [
             {"defence": name, "attack": key, "n": self.n}
-            | self._accuracy(self.correct(name, key))
+            | self.accuracy(name, key)
             | (self._effort(name, key) if key in self.attacks else {})
             for name in self.defences
             for key in self.keys

@@ -1,6 +1,6 @@
-"""What the runner needs from a domain such as text. It knows nothing else about the inputs."""
+"""What the runner needs from a domain. It knows nothing else about the inputs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +12,7 @@ PLAIN, ROBUST = "plain", "robust"
 
 Scorer = Callable[[Sequence[Any]], np.ndarray]  # inputs to logits, a row each
 Record = dict[str, Any]
+Read = Callable[[], Iterator[Record]]  # streams the examples' records afresh
 
 
 class Case(NamedTuple):
@@ -24,7 +25,7 @@ class Case(NamedTuple):
 
 
 class Task(Protocol):
-    """Models, attacks and a way to compare inputs. It is pickled for cluster workers."""
+    """Models, attacks that only ask for scores, and a way to compare inputs."""
 
     unit: str  # of a perturbation's size
     labels: Sequence[str]
@@ -41,16 +42,38 @@ class Task(Protocol):
         """What was done to an input, with its size in `unit` under "changed"."""
 
 
+@dataclass
+class Meter:
+    """Counts work as it is done."""
+
+    seconds: float = 0.0
+    seconds_in_model: float = 0.0
+    queries: int = 0
+
+
+class Work(Protocol):
+    """Does a study's units of work, here or, pickled, on a cluster's workers."""
+
+    def __call__(
+        self, cases: Iterable[Any], window: int, meter: Meter, tick: Callable[[], None]
+    ) -> Iterator[Record]:
+        """Yield a record for each case, with its position under "index". `tick` shows progress."""
+
+
 @dataclass(frozen=True)
 class Study:
-    """A task, the examples to run it on, and what the report must say about both."""
+    """Units of work, the way to do them, and what the report must say about both."""
 
-    task: Task
     count: int
-    case: Callable[[int], Case]  # built on demand, so that memory does not grow with the rows
-    seed: int
+    case: Callable[[int], Any]  # built on demand, so that memory does not grow with the rows
+    work: Work
+    window: int  # how many cases to work on at once
     settings: Record
     identity: Record  # whatever decides the results; a run resumes only if none of it changed
     notes: Sequence[str]  # shown before the run
     warnings: Sequence[str]
-    doubt: Callable[[Sequence[int], Sequence[int]], str | None]  # labels, plain predictions
+    # The report's headline, warnings, results, verdicts, budget_curves and latency_ms.
+    summarise: Callable[[Read], Record]
+    noun: str = "examples"  # what the units are
+    # Where a unit is not one example: from the units' records, in order, to the examples'.
+    expand: Callable[[Iterator[Record]], Iterable[Record]] | None = None

@@ -25,7 +25,7 @@ class Progress:
         self._bar = progress.Progress(
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
-            progress.TextColumn("examples, {task.fields[queries]:,} queries"),
+            progress.TextColumn("{task.fields[noun]}, {task.fields[queries]:,} queries"),
             progress.TimeElapsedColumn(),
             progress.TimeRemainingColumn(),
             console=self.console,
@@ -33,15 +33,15 @@ class Progress:
             speed_estimate_period=3600,
             disable=not (shown and self.console.is_terminal),
         )
-        self._task = self._bar.add_task("", queries=0)
+        self._task = self._bar.add_task("", queries=0, noun="")
         self._logged = time.monotonic()
 
     def say(self, line: str) -> None:
         self.console.print(plain_text(line, "dim"), soft_wrap=True)
 
     @contextmanager
-    def counting(self, done: int, total: int) -> Iterator[None]:
-        self._bar.reset(self._task, total=total, completed=done, queries=0)
+    def counting(self, done: int, total: int, noun: str) -> Iterator[None]:
+        self._bar.reset(self._task, total=total, completed=done, queries=0, noun=noun)
         with self._bar:
             yield
 
@@ -49,7 +49,8 @@ class Progress:
         self._bar.update(self._task, advance=examples, queries=queries)
         if self._bar.disable and time.monotonic() - self._logged > SECONDS_BETWEEN_LOG_LINES:
             self._logged, task = time.monotonic(), self._bar.tasks[0]
-            self.say(f"{task.completed:,.0f}/{task.total:,.0f} examples, {queries:,} queries")
+            done = f"{task.completed:,.0f}/{task.total:,.0f} {task.fields['noun']}"
+            self.say(f"{done}, {queries:,} queries")
 
 
 def render(report: Mapping[str, Any]) -> Group:
@@ -59,6 +60,8 @@ def render(report: Mapping[str, Any]) -> Group:
     latencies = ", ".join(f"{name} {ms:.1f}" for name, ms in report["latency_ms"].items())
     parts += [plain_text(f"Milliseconds per example: {latencies}."), ""]
     first, *others = report["verdicts"]
+    if "budget" in first:  # a sentence for every row of so long a table would bury the rest
+        others = [v for v in others if v["attacker"] in ("worst", "clean")]
     parts += [plain_text(v["sentence"], STYLES.get(v["verdict"], "")) for v in reversed(others)]
     parts += [plain_text(f"Warning: {warning}", "yellow") for warning in report["warnings"]]
     parts += ["", plain_text(report["headline"], f"bold {STYLES.get(first['verdict'], '')}")]
@@ -74,23 +77,28 @@ def _table(title: str, *columns: str) -> Table:
     return table
 
 
-def _row_name(report: Mapping[str, Any], key: str) -> str:
+def _row_name(report: Mapping[str, Any], row: Mapping[str, Any], direct: str = " direct") -> str:
     attacks = {attack["name"]: attack for attack in report["settings"]["attacks"]}
-    name, _, kind = key.partition("/")
-    if name not in attacks:
-        return key
-    return f"{name}{'*' if attacks[name]['substitutes'] else ''} {kind or 'direct'}"
+    name, _, kind = row["attack"].partition("/")
+    if name in attacks:
+        name += "*" * bool(attacks[name]["substitutes"]) + (f" {kind}" if kind else direct)
+    return f"{name} at {row['budget_label']}" if "budget" in row else name
+
+
+def _key(row: Mapping[str, Any]) -> tuple[float, str]:
+    return row.get("budget", 0), row["attack"]
 
 
 def _accuracies(report: Mapping[str, Any]) -> Table:
     defences = report["settings"]["defences"]
     title = f"Accuracy in %, with 95% intervals, n = {report['results'][0]['n']:,}"
-    gains = {v["attack"]: v for v in report["verdicts"] if v["defence"] == defences[1]}
+    gains = {_key(v): v for v in report["verdicts"] if v["defence"] == defences[1]}
     table = _table(title, "", *defences[:2], "gain", *defences[2:])
-    for key in (row["attack"] for row in report["results"] if row["defence"] == PLAIN):
-        cells = [_interval(row, "accuracy") for row in report["results"] if row["attack"] == key]
+    for plain in (row for row in report["results"] if row["defence"] == PLAIN):
+        key, style = _key(plain), "bold" * (plain["attack"] == "worst")
+        cells = [_interval(row, "accuracy") for row in report["results"] if _key(row) == key]
         cells.insert(2, _interval(gains[key], "gain", "+"))
-        table.add_row(plain_text(_row_name(report, key)), *cells, style="bold" * (key == "worst"))
+        table.add_row(plain_text(_row_name(report, plain)), *cells, style=style)
     if any(attack["substitutes"] for attack in report["settings"]["attacks"]):
         table.caption, table.caption_justify = "* with substitutes: see the warnings", "left"
     return table
@@ -103,14 +111,15 @@ def _interval(row: Mapping[str, Any], figure: str, sign: str = "") -> Text:
 
 
 def _efforts(report: Mapping[str, Any]) -> Table:
-    unit = report["budget_curves"][0]["unit"]
-    table = _table("The direct attacks", "", "model", "success, %", "queries", unit)
-    for row in sorted(report["results"], key=lambda row: row["attack"]):
+    # An attack with a budget spends all of it, so the size of its changes says nothing.
+    sized = "budget" not in report["verdicts"][0] and report["budget_curves"]
+    unit = [report["budget_curves"][0]["unit"]] if sized else []
+    table = _table("The direct attacks", "", "model", "success, %", "queries", *unit)
+    for row in sorted(report["results"], key=_key):
         if "queries" in row:
             rate = row["success_rate"] and 100 * row["success_rate"]
-            figures = (
-                "-" if x is None else f"{x:.1f}" for x in (rate, row["queries"], row["changed"])
-            )
-            name = _row_name(report, row["attack"]).removesuffix(" direct")
-            table.add_row(plain_text(name), plain_text(row["defence"]), *figures)
+            figures = (rate, row["queries"], row["changed"])[: 2 + len(unit)]
+            cells = ("-" if x is None else f"{x:.1f}" for x in figures)
+            name = _row_name(report, row, direct="")
+            table.add_row(plain_text(name), plain_text(row["defence"]), *cells)
     return table

@@ -3,20 +3,31 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._data import LabelMatch, doubt_labels
+from .._data import LabelMatch, doubt_labels, match_labels, read_examples
 from .._errors import InputError
 from ..attacks._protocol import Threat
+from ..attacks.text import Limits, Resources
+from ..attacks.text._limits import override
+from ..attacks.text._published import check_attacks, threat_of
+from ..attacks.text._resources import Library
 from ..attacks.text._words import Texts, changes_between
-from ._baselines import Defence, scorers
-from ._borrow import describe_defence, fingerprint
-from ._classifier import TextClassifier
-from ._task import Case, Record, Scorer, Study
+from . import _verdicts
+from ._baselines import Defence, check_baselines, scorers
+from ._batching import Batcher, default_batch_size
+from ._borrow import borrowed, describe_defence, fingerprint
+from ._classifier import TextClassifier, open_classifier
+from ._latency import LATENCY_EXAMPLES, latencies
+from ._request import Request, sample
+from ._scheduler import Trials
+from ._tally import Tally
+from ._task import Case, Read, Record, Scorer, Study
 
 
 @dataclass
@@ -47,13 +58,31 @@ class TextTask:
         return {"changed": len(changes), "edits": edits}
 
 
-def sample(rows: int, limit: int | None, seed: int) -> np.ndarray:
-    """A random sample, because files are often sorted by label. A larger limit only adds rows."""
-    if limit is None or limit >= rows:
-        return np.arange(rows)
-    # NumPy promises that this generator's stream will never change.
-    draws = np.random.RandomState(seed % 2**32).random_sample(rows)
-    return np.sort(np.argsort(draws)[:limit])
+@contextmanager
+def open_study(request: Request) -> Iterator[Study]:
+    option = request.options.get
+    limits = override(_given(option("limits"), Limits), Limits(**request.given("max_queries")))
+    resources = _given(option("resources"), Resources)
+    chosen = check_attacks("deepwordbug" if request.attacks is None else request.attacks)
+    rivals, place = check_baselines(request.baselines), request.place()
+
+    reading = request.given("text_columns", "label_column", "split", "subset", "encoding")
+    dataset = read_examples(request.data, **reading)
+    model, tokenizer = open_classifier(request.model, option("tokenizer"))
+    match = match_labels(dataset, model.config.id2label, option("label_map"))
+
+    with borrowed(model, place, request.penalty, **request.defence):
+        batcher = Batcher(request.batch_size or default_batch_size(model.device), model.device)
+        classifier = TextClassifier(model, tokenizer, match.groups, batcher, option("max_length"))
+        library = Library(resources, str(model.device))
+        threats = [threat_of(attack, limits, library) for attack in chosen]
+        yield text_study(classifier, match, threats, rivals, request, library.failures)
+
+
+def _given(value: Any, kind: type) -> Any:
+    if value is not None and not isinstance(value, kind):
+        raise InputError(f"expected a proattention.attacks.text.{kind.__name__}; got {value!r}")
+    return value or kind()
 
 
 def text_study(
@@ -61,12 +90,11 @@ def text_study(
     match: LabelMatch,
     threats: Sequence[Threat],
     rivals: Mapping[str, Defence],
-    limit: int | None,
-    seed: int,
+    request: Request,
     warnings: Sequence[str],
 ) -> Study:
     """A study of a classifier whose model is defended just now."""
-    model, dataset = classifier.model, match.dataset
+    model, dataset, limit, seed = classifier.model, match.dataset, request.limit, request.seed
     rows = _Rows(classifier, match, sample(len(dataset.examples), limit, seed))
     classifier([rows.case(0).input])  # shows which back end serves, and any layer that is missed
     defence, missed = describe_defence(model)
@@ -80,7 +108,7 @@ def text_study(
         "skipped": len(dataset.skipped),
         "truncated": truncated,
     }
-    shared = {"labels": list(match.names), "max_length": classifier.max_length}
+    shared: Record = {"labels": list(match.names), "max_length": classifier.max_length}
     settings = {
         "task": "text",
         "model": model.name_or_path or type(model).__name__,
@@ -97,17 +125,37 @@ def text_study(
         "outputs": match.groups,
     }
     cut = f"Truncated {truncated:,} of {data['evaluated']:,} rows to {shared['max_length']} tokens."
+    task = TextTask(match.names, scorers(model, classifier, rivals, len(match.names)), threats)
+    attacks = [threat.describe() for threat in threats]
+    shared |= {"seed": seed, "defences": list(task.defences), "attacks": attacks}
+    batch_size = request.batch_size or default_batch_size(model.device)
     return Study(
-        task=TextTask(match.names, scorers(model, classifier, rivals, len(match.names)), threats),
         count=len(rows.chosen),
         case=rows.case,
-        seed=seed,
+        work=Trials(task, seed),
+        # An attacked example fills a good part of a batch alone, and few in flight lose little.
+        window=max(batch_size // 4, 1) if threats else batch_size * 16,
         settings=settings | shared,
         identity=identity | shared,
         notes=[*_notes(settings, threats, seed), *warnings],
         warnings=[*missed, *dataset.warnings, *([cut] if truncated else []), *warnings],
-        doubt=partial(doubt_labels, match),
+        summarise=partial(_summarise, task, rows),
     )
+
+
+def _summarise(task: TextTask, rows: "_Rows", read: Read) -> Record:
+    tally = Tally(task, read())
+    verdicts = _verdicts.verdicts(tally)
+    doubt = doubt_labels(rows.match, tally.targets, tally.plain_guesses)
+    inputs = [rows.case(position).input for position in range(min(tally.n, LATENCY_EXAMPLES))]
+    return {
+        "headline": _verdicts.headline(verdicts, task.threats),
+        "warnings": [*filter(None, [doubt]), *_verdicts.warnings(tally, task.threats)],
+        "results": tally.results(),
+        "verdicts": verdicts,
+        "budget_curves": tally.budget_curves(),
+        "latency_ms": latencies(task.defences, inputs),
+    }
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ FEW_EXAMPLES = 100
 FLOOR = 0.05
 
 
-def verdicts(tally: Tally) -> list[Record]:
+def verdicts(tally: Tally, where: str = "") -> list[Record]:
     """One for each defence and kind of attacker, the worst case first."""
     questions = [(WORST, WORST, "In the worst case")] if tally.attacks else []
     for name in tally.attacks:
@@ -20,7 +20,7 @@ def verdicts(tally: Tally) -> list[Record]:
     questions.append((CLEAN, CLEAN, "On clean inputs"))
     return [
         {"defence": defence, "attacker": attacker, "attack": key}
-        | _verdict(tally, defence, key, setting)
+        | _verdict(tally, defence, key, setting + where)
         for attacker, key, setting in questions
         for defence in tally.defences
         if defence != PLAIN
@@ -31,18 +31,22 @@ def _judge(gain: Record) -> str:
     return HELPS if gain["low"] > 0 else HURTS if gain["high"] < 0 else NO_DIFFERENCE
 
 
-def _subject(defence: str) -> str:
+def as_verb(verdict: str) -> str:
+    return f"makes {verdict}" if verdict == NO_DIFFERENCE else verdict
+
+
+def subject(defence: str) -> str:
     return "the defence" if defence == ROBUST else f"the {defence} baseline"
 
 
 def _verdict(tally: Tally, defence: str, key: str, setting: str) -> Record:
     gain = tally.gain(defence, key)
     verdict = _judge(gain)
-    does = f"makes {verdict}" if verdict == NO_DIFFERENCE else verdict
+    does = as_verb(verdict)
     own, plain = (tally.correct(name, key) / tally.n for name in (defence, PLAIN))
     points, low, high = (f"{100 * gain[part]:+.1f}" for part in ("gain", "low", "high"))
     sentence = (
-        f"{setting}, {_subject(defence)} {does}: accuracy is {own:.1%} against the plain model's "
+        f"{setting}, {subject(defence)} {does}: accuracy is {own:.1%} against the plain model's "
         f"{plain:.1%} ({points} points, 95% interval {low} to {high})."
     )
     return gain | {"verdict": verdict, "sentence": sentence}
@@ -59,11 +63,19 @@ def headline(found: Sequence[Record], threats: Sequence[Threat]) -> str:
 def warnings(tally: Tally, threats: Sequence[Threat]) -> list[str]:
     found = [warning for threat in threats for warning in _about_attack(tally, threat)]
     found += [warning for name in tally.defences for warning in _about_defence(tally, name)]
-    floored = threats and all(tally.correct(d, WORST) <= FLOOR * tally.n for d in tally.defences)
+    return found + about_room(tally, "Tighter limits")
+
+
+def about_room(tally: Tally, remedy: str) -> list[str]:
+    """Warn if a difference could hardly have shown."""
+    found = []
+    floored = tally.attacks and all(
+        tally.correct(name, WORST) <= FLOOR * tally.n for name in tally.defences
+    )
     if floored and tally.correct(PLAIN, CLEAN) > tally.n / 2:
         found.append(
             "Nearly every example falls for every model, which leaves little room for a "
-            "difference. Tighter limits would tell the models apart."
+            f"difference. {remedy} would tell the models apart."
         )
     if tally.n < FEW_EXAMPLES:
         found.append(f"With n = {tally.n} the intervals are wide: only a large gain can show.")
@@ -87,6 +99,12 @@ def _about_attack(tally: Tally, threat: Threat) -> Iterator[str]:
 
 
 def _about_defence(tally: Tally, defence: str) -> Iterator[str]:
+    yield from about_answers(tally, defence)
+    if defence != PLAIN and tally.attacks:
+        yield from _about_masking(tally, defence)
+
+
+def about_answers(tally: Tally, defence: str) -> Iterator[str]:
     if count := tally.not_numbers[defence]:
         yield f"The {defence} model's output was not a number in {count:,} examples: counted wrong."
     if count := tally.unrepeatable[defence]:
@@ -94,8 +112,6 @@ def _about_defence(tally: Tally, defence: str) -> Iterator[str]:
             f"The {defence} model changed its answer to {count:,} found inputs when asked again. "
             "The worst case counts an input that fooled it either time."
         )
-    if defence != PLAIN and tally.attacks:
-        yield from _about_masking(tally, defence)
 
 
 def _about_masking(tally: Tally, defence: str) -> Iterator[str]:
@@ -105,13 +121,13 @@ def _about_masking(tally: Tally, defence: str) -> Iterator[str]:
     for name in tally.attacks:
         if accuracy(transfer_of(name)) < accuracy(name):
             yield (
-                f"Transfer beats the direct attack on {_subject(defence)}: {name} leaves "
+                f"Transfer beats the direct attack on {subject(defence)}: {name} leaves "
                 f"{accuracy(name):.1%} directly, but {accuracy(transfer_of(name)):.1%} when aimed "
                 "at the plain model. Its scores may mislead the search. Trust the worst case."
             )
     direct = min(map(accuracy, tally.attacks))
     if accuracy(WORST) < direct:
         yield (
-            f"Stronger search and pooled inputs beat the direct attack on {_subject(defence)}: "
+            f"Stronger search and pooled inputs beat the direct attack on {subject(defence)}: "
             f"{accuracy(WORST):.1%} against {direct:.1%}. The direct figure overstates robustness."
         )

@@ -39,12 +39,13 @@ def cheapest_win(record: Mapping[str, Any], defence: str) -> Mapping[str, Any] |
         if not attempt["outcomes"][defence]["correct"]
         or (attempt["won"] and attempt["target"] == defence)
     )
-    return min(wins, key=lambda attempt: attempt["changed"], default=None)
+    return min(wins, key=lambda attempt: attempt.get("budget", attempt["changed"]), default=None)
 
 
 def _flatten(record: Mapping[str, Any]) -> dict[str, Any]:
-    names = ["text", "text_pair"][: len(record["input"])]
-    row = {"row": record["row"], **dict(zip(names, record["input"], strict=True))}
+    columns = record["input"]  # texts, or else the columns that name an image or a node
+    names = [] if isinstance(columns, Mapping) else ["text", "text_pair"][: len(columns)]
+    row = {"row": record["row"], **(dict(zip(names, columns, strict=True)) if names else columns)}
     row["label"] = record["label"]
     for defence, outcome in record["clean"].items():
         row[f"{defence}_prediction"] = outcome["prediction"]
@@ -56,14 +57,16 @@ def _flatten(record: Mapping[str, Any]) -> dict[str, Any]:
     for defence in record["worst"]:
         win = cheapest_win(record, defence)
         row[f"{defence}_fooled_by"] = win and win["attack"]
-        row[f"{defence}_fooled_changed"] = win and win["changed"]
+        size = "changed" if names else "budget"
+        row[f"{defence}_fooled_{size}"] = win and win.get(size)
         row[f"{defence}_fooled_prediction"] = win and win["outcomes"][defence]["prediction"]
         for index, name in enumerate(names):
             row[f"{defence}_fooled_{name}"] = win and win["input"][index]
     attempts = record["attempts"]
     row["queries"] = sum(attempt["queries"] for attempt in attempts)
-    substituted = {attempt["attack"] for attempt in attempts if attempt.get("substitute")}
-    row["attacks_with_substitute_resource"] = " ".join(sorted(substituted))
+    if names:
+        substituted = {attempt["attack"] for attempt in attempts if attempt.get("substitute")}
+        row["attacks_with_substitute_resource"] = " ".join(sorted(substituted))
     return row
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 Entry = Mapping[str, Any]
+# Entries by attack and budget; the budget's label is "" where there is none.
+Groups = dict[tuple[str, str], list[Entry]]
 
 
 @dataclass(frozen=True)
@@ -13,7 +15,7 @@ class GainChart:
     """Gains by attack, on an axis from -`reach` to `reach`."""
 
     reach: float
-    groups: dict[str, list[Entry]]
+    groups: Groups
 
     def at(self, gain: float) -> float:
         return round(50 + 50 * gain / self.reach, 2)
@@ -36,11 +38,13 @@ class BudgetChart:
     curves: list[Curve]
 
 
-def by_attack(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    """Group entries from the mildest attacker to the strongest."""
-    groups: dict[str, list[Entry]] = {}
-    for entry in sorted(entries, key=lambda entry: _strength(entry["attack"])):
-        groups.setdefault(entry["attack"], []).append(entry)
+def by_attack(entries: Iterable[Entry], *, strongest_first: bool = False) -> Groups:
+    """Group entries from the mildest attacker to the strongest, or the other way."""
+    groups: Groups = {}
+    for entry in sorted(
+        entries, key=lambda e: (e.get("budget", 0), _strength(e["attack"])), reverse=strongest_first
+    ):
+        groups.setdefault((entry["attack"], entry.get("budget_label", "")), []).append(entry)
     return groups
 
 
@@ -51,10 +55,7 @@ def _strength(attack: str) -> int:
 def gain_chart(verdicts: Sequence[Entry]) -> GainChart:
     widest = max((abs(v[key]) for v in verdicts for key in ("low", "gain", "high")), default=0)
     reach = next((r for r in (0.02, 0.04, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8) if r >= widest), 1.0)
-    groups = by_attack(verdicts)
-    return GainChart(
-        reach, {key: groups[key] for key in sorted(groups, key=_strength, reverse=True)}
-    )
+    return GainChart(reach, by_attack(verdicts, strongest_first=True))
 
 
 def budget_charts(curves: Iterable[Entry]) -> list[BudgetChart]:
@@ -71,9 +72,13 @@ def _budget_chart(unit: str, curves: list[Entry]) -> BudgetChart:
     # The axis runs past the last budget, so that the last step has a width.
     end = max(budgets) + step / 2
     ticks = [(100 * i * step / end, f"{i * step:g}") for i in range(int(end / step) + 1)]
+    draw = _steps
+    if "budget_label" in curves[0]["points"][0]:  # measured at these budgets and nowhere between
+        draw, end = _line, 1.04 * max(budgets)
+        ticks = _spaced([(100 * p["budget"] / end, p["budget_label"]) for p in curves[0]["points"]])
     drawn = []
     for curve in curves:
-        line, high, low = (_steps(curve["points"], key, end) for key in ("accuracy", "high", "low"))
+        line, high, low = (draw(curve["points"], key, end) for key in ("accuracy", "high", "low"))
         drawn.append(
             Curve(curve["defence"], " ".join(line), " ".join(high + low[::-1]), curve["points"])
         )
@@ -85,6 +90,19 @@ def _tick_step(largest: float, *, whole: bool) -> float:
     power = 10.0 ** math.floor(math.log10(largest / 8))
     step = next(factor * power for factor in (1, 2, 5, 10, 20) if 8 * factor * power >= largest)
     return max(step, 1) if whole else step
+
+
+def _spaced(ticks: list[tuple[float, str]]) -> list[tuple[float, str]]:
+    """Leave out the labels that would run into the one before."""
+    kept = ticks[:1]
+    for tick in ticks[1:]:
+        if tick[0] - kept[-1][0] >= 11:
+            kept.append(tick)
+    return kept
+
+
+def _line(points: Sequence[Entry], key: str, end: float) -> list[str]:
+    return [f"{100 * p['budget'] / end:.2f},{100 - 100 * p[key]:.2f}" for p in points]
 
 
 def _steps(points: Sequence[Entry], key: str, end: float) -> list[str]:

@@ -29,6 +29,7 @@ class Shown:
     row: int
     label: str
     versions: list[Version]
+    name: str = ""  # of an input that is not text
 
 
 @dataclass
@@ -71,8 +72,14 @@ def _show(record: Record) -> Shown:
     wins: list[Record] = []
     for defence in record["clean"]:
         win = cheapest_win(record, defence)
-        if win and all(win["input"] != other["input"] for other in wins):
+        if win and all(win.get("input", win) != other.get("input", other) for other in wins):
             wins.append(win)
+    if isinstance(record["input"], Mapping):
+        name = ", ".join(f"{column} {value}" for column, value in record["input"].items())
+        after = (Version(win, [], win["outcomes"]) for win in wins)
+        return Shown(
+            record["row"], record["label"], [Version(None, [], record["clean"]), *after], name
+        )
     edits = [edit for win in wins for edit in win["edits"]]
     versions = [Version(None, _mark(record["input"], edits, "before"), record["clean"])]
     versions += [Version(w, _mark(w["input"], w["edits"], "after"), w["outcomes"]) for w in wins]

@@ -24,7 +24,7 @@ def load(path: str | os.PathLike[str], auto_class: Any = None, **kwargs: Any) ->
     Raises:
         ValueError: If the model cannot be found, or was saved without a defence.
     """
-    saved = _read_config(path, kwargs)
+    saved = read_config(path, kwargs)
     if SAVED_KEY not in saved:
         raise InputError(
             f"{path} was saved without a defence; load it with from_pretrained and call "
@@ -35,10 +35,10 @@ def load(path: str | os.PathLike[str], auto_class: Any = None, **kwargs: Any) ->
 
 def load_any(path: str | os.PathLike[str], auto_class: Any = None, **kwargs: Any) -> Any:
     """Like `load`, but a model that was saved plain comes back plain."""
-    return _load(path, _read_config(path, kwargs), auto_class, kwargs)
+    return _load(path, read_config(path, kwargs), auto_class, kwargs)
 
 
-def _read_config(path: str | os.PathLike[str], kwargs: dict[str, Any]) -> dict[str, Any]:
+def read_config(path: str | os.PathLike[str], kwargs: dict[str, Any]) -> dict[str, Any]:
     from transformers import PreTrainedConfig
 
     if Path(path).is_file():

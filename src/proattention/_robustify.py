@@ -125,6 +125,21 @@ def disabled(model: Model) -> Iterator[Model]:
         _add_pause(layers, -1)
 
 
+@contextmanager
+def differentiated(model: nn.Module, gradient: Gradient) -> Iterator[None]:
+    """Forward passes inside the block get this gradient, whatever the model's own settings say."""
+    before = {layer: layer.uses for layer in _layers(model)}
+    distinct = {settings for uses in before.values() for settings in uses}
+    changed = {old: old and dataclasses.replace(old, gradient=gradient) for old in distinct}
+    try:
+        for layer, uses in before.items():
+            layer.uses = tuple(changed[settings] for settings in uses)
+        yield
+    finally:
+        for layer, uses in before.items():
+            layer.uses = uses
+
+
 def is_robustified(model: nn.Module) -> bool:
     """Whether any layer has the defence, even if it is disabled just now."""
     return bool(_layers(model))

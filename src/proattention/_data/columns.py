@@ -27,14 +27,22 @@ def choose_columns(
         raise InputError("Give --text-column once, or twice for a pair. Join columns as 'a+b'.")
     texts = [_find_joined(table, str(name)) for name in text_columns]
     taken = {index for text in texts for index in text}
-    step = max(1, len(table.rows) // _SAMPLE_ROWS)
-    sample = zip(*(row.cells for row in table.rows[::step]), strict=True)
-    free = {i: list(filter(None, cells)) for i, cells in enumerate(sample) if i not in taken}
-    label = _label(table, free) if label_column is None else table.find(str(label_column))
+    free, label = _free_columns(table, taken), choose_label(table, taken, label_column)
     if label in taken:
         raise InputError("The same column is given as both text and label.")
     labels = free.pop(label)
     return texts or _texts_by_name(table, free) or _texts_by_content(table, free, labels), label
+
+
+def choose_label(table: Table, taken: set[int], name: str | None) -> int:
+    return _label(table, _free_columns(table, taken)) if name is None else table.find(str(name))
+
+
+def _free_columns(table: Table, taken: set[int]) -> dict[int, list[str]]:
+    """A sample of the cells of each column that has no role yet."""
+    step = max(1, len(table.rows) // _SAMPLE_ROWS)
+    sample = zip(*(row.cells for row in table.rows[::step]), strict=True)
+    return {i: list(filter(None, cells)) for i, cells in enumerate(sample) if i not in taken}
 
 
 def _find_joined(table: Table, name: str) -> list[int]:

@@ -86,7 +86,7 @@ def sum_up(skipped: Iterable[Skipped]) -> list[str]:
 
 
 def _build(name: str, table: Table, texts: TextColumns, label: int) -> Dataset:
-    labels, class_names = _read_labels(table, label)
+    labels, class_names = read_labels(table, label)
     examples, skipped = [], list(table.skipped)
     for number, cells in table.rows:
         parts = tuple(" ".join([cells[i] for i in text if cells[i]]) for text in texts)
@@ -123,7 +123,7 @@ def spell_label(cell: str) -> str:
     return str(int(number)) if number is not None and number.is_integer() else cell
 
 
-def _read_labels(table: Table, column: int) -> tuple[dict[str, str], tuple[tuple[str, str], ...]]:
+def read_labels(table: Table, column: int) -> tuple[dict[str, str], tuple[tuple[str, str], ...]]:
     """Map each distinct cell to its label, which is the class's name where the source has one."""
     labels = {cell: spell_label(cell) for cell in {row.cells[column] for row in table.rows}}
     found = set(labels.values()) - {""}

@@ -210,7 +210,9 @@ def doubt_labels(
     usual = {target: guess for (target, guess), _ in reversed(pairs.most_common())}
     reordered = sum(pairs[pair] for pair in usual.items()) / total
     margin = 1 / math.sqrt(total)  # at least two standard errors
-    if len(set(usual.values())) == len(usual) and reordered > accuracy + max(margin, 0.15):
+    # With an example or two in each class, some order would fit any predictions.
+    is_order = len(set(usual.values())) == len(usual) <= total / 3
+    if is_order and reordered > accuracy + max(margin, 0.15):
         better = [(k, match.names[usual.get(v, v)]) for k, v in match.mapping.items()]
         return (
             f"The plain model's clean accuracy is {accuracy:.0%}, but would be {reordered:.0%} "

@@ -84,6 +84,18 @@ def load_tokenizer(name: str) -> Any:
     return tokenizer
 
 
+def load_image_processor(name: str) -> Any:
+    from transformers import AutoImageProcessor
+
+    if Path(name).is_dir() and not any(Path(name).glob("*processor_config.json")):
+        raise InputError(
+            f"{name!r} holds no image processor, so how to normalise pixels is not known. Save "
+            "one there, or name one: --processor."
+        )
+    with _loading(name, "image processor"):
+        return AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+
+
 def token_limit(model: Any, tokenizer: Any) -> int:
     """The most tokens that the model can read at once."""
     positions = getattr(model.config, "max_position_embeddings", None) or UNSET_TOKEN_LIMIT

@@ -26,6 +26,7 @@ def _panel(title: str) -> Any:
 
 
 _run, _attack, _defence, _data = map(_panel, ("Run", "Attack", "Defence", "Data"))
+_text, _images = map(_panel, ("Text only", "Images only"))
 
 Limit = Annotated[int | None, _run("Use this many rows, drawn at random.", "N")]
 Seed = Annotated[int, _run("Decides the sample and the attacks. Default: 0.", "N")]
@@ -34,35 +35,35 @@ Device = Annotated[str | None, _run("Such as cpu or cuda:1. Default: the GPU, if
 
 
 def evaluate(
-    model: Annotated[str, typer.Argument(help="A text classifier: a Hub name or a folder.")],
-    data: Annotated[str, typer.Argument(help="Labelled texts: a file, folder or Hub data set.")],
+    model: Annotated[str, typer.Argument(help="A classifier: a Hub name, a folder, or gat.")],
+    data: Annotated[str, typer.Argument(help="Labelled data: a file, folder or Hub data set.")],
     attack: Annotated[
         list[str] | None,
         _attack(
-            "deepwordbug (the default), pwws, textfooler, textbugger, bert-attack, typos, or none "
-            "for clean accuracy alone. Repeatable.",
+            "Text: deepwordbug (the default), pwws, textfooler, textbugger, bert-attack, typos. "
+            "Images: pgd (the default), fgsm, apgd, square, patch, corruptions, autoattack. "
+            "Graphs: pgd (the default), prbcd, swaps, random. "
+            "Or none, for clean accuracy alone. Repeatable.",
             "NAME",
         ),
     ] = None,
     epsilon: Annotated[
-        list[str] | None, _attack("The budget, such as 4/255. Repeatable.", "SIZE")
+        list[str] | None, _attack("The budget, such as 4/255, or 10% of edges. Repeatable.", "SIZE")
     ] = None,
     attack_steps: Annotated[int | None, _attack("Steps of a gradient attack.", "N")] = None,
     restarts: Annotated[int | None, _attack("Runs of a gradient attack. Default: 1.", "N")] = None,
-    max_words_changed: Annotated[
-        float | None, _attack("A share, such as 0.15. Default: the recipe's, often all.", "SHARE")
-    ] = None,
-    max_edit_distance: Annotated[int | None, _attack("In characters.", "N")] = None,
-    min_word_similarity: Annotated[float | None, _attack("By word vectors.", "COSINE")] = None,
-    min_sentence_similarity: Annotated[float | None, _attack("By the encoder.", "COSINE")] = None,
     max_queries: Annotated[int | None, _attack("For each search and example.", "N")] = None,
-    beam_queries: Annotated[int | None, _attack("For the beam search. Default: 500.", "N")] = None,
-    wordnet: Annotated[
-        str | None, _attack("A WordNet folder or zip, or 'bundled'.", "PATH")
+    max_words_changed: Annotated[
+        float | None, _text("A share, such as 0.15. Default: the recipe's, often all.", "SHARE")
     ] = None,
-    vectors: Annotated[str | None, _attack("Word vectors as text, or 'bundled'.", "PATH")] = None,
-    sentence_encoder: Annotated[str | None, _attack("Default: all-MiniLM-L6-v2.", "MODEL")] = None,
-    masked_lm: Annotated[str | None, _attack("Default: bert-base-uncased.", "MODEL")] = None,
+    max_edit_distance: Annotated[int | None, _text("In characters.", "N")] = None,
+    min_word_similarity: Annotated[float | None, _text("By word vectors.", "COSINE")] = None,
+    min_sentence_similarity: Annotated[float | None, _text("By the encoder.", "COSINE")] = None,
+    beam_queries: Annotated[int | None, _text("For the beam search. Default: 500.", "N")] = None,
+    wordnet: Annotated[str | None, _text("A WordNet folder or zip, or 'bundled'.", "PATH")] = None,
+    vectors: Annotated[str | None, _text("Word vectors as text, or 'bundled'.", "PATH")] = None,
+    sentence_encoder: Annotated[str | None, _text("Default: all-MiniLM-L6-v2.", "MODEL")] = None,
+    masked_lm: Annotated[str | None, _text("Default: bert-base-uncased.", "MODEL")] = None,
     penalty: Annotated[
         str | None,
         _defence(f"{', '.join(PENALTIES)}. Default: the model's own, or a mild one.", "NAME"),
@@ -76,20 +77,31 @@ def evaluate(
         Path | None, _defence("A proattention.json with the settings.", "FILE")
     ] = None,
     baseline: Annotated[
-        list[str] | None, _defence("Also measure 'scrambled', a useless control.", "NAME")
+        list[str] | None,
+        _defence("Also measure 'scrambled', a useless control. Graphs: gcn, soft-median.", "NAME"),
     ] = None,
     text_column: Annotated[
-        list[str] | None, _data("By name or number. Twice makes a pair; a+b joins two.", "NAME")
+        list[str] | None, _text("By name or number. Twice makes a pair; a+b joins two.", "NAME")
     ] = None,
     label_column: Annotated[str | None, _data("By name or number.", "NAME")] = None,
     label_map: Annotated[str | None, _data("Such as '1=World,2=Sports,3=skip'.", "MAP")] = None,
     split: Annotated[str | None, _data("Of a Hub data set or folder.", "NAME")] = None,
     subset: Annotated[
-        str | None, _data("AdvGLUE task, Hub configuration or sheet.", "NAME")
+        str | None,
+        _data(
+            "AdvGLUE task, Hub configuration or sheet. Graphs: all, or largest (component).", "NAME"
+        ),
     ] = None,
     encoding: Annotated[str | None, _data("Default: detected.", "NAME")] = None,
-    tokenizer: Annotated[str | None, _data("If the model's folder has none.", "MODEL")] = None,
-    max_length: Annotated[int | None, _data("In tokens. Default: the model's limit.", "N")] = None,
+    tokenizer: Annotated[str | None, _text("If the model's folder has none.", "MODEL")] = None,
+    max_length: Annotated[int | None, _text("In tokens. Default: the model's limit.", "N")] = None,
+    norm: Annotated[str | None, _images("Of the budget: linf (the default) or l2.", "NAME")] = None,
+    patch_size: Annotated[int | None, _images("In pixels. Default: 16 in 224.", "N")] = None,
+    severity: Annotated[int | None, _images("Of corruptions, 1 to 5. Default: 3.", "N")] = None,
+    file_column: Annotated[str | None, _images("By name or number.", "NAME")] = None,
+    processor: Annotated[str | None, _images("If the model's folder has none.", "MODEL")] = None,
+    image_size: Annotated[int | None, _images("For timm. Default: the model's own.", "N")] = None,
+    splits: Annotated[int | None, _run("Of a graph: train this often. Default: 5.", "N")] = None,
     limit: Limit = None,
     seed: Seed = 0,
     out: Out = None,
@@ -119,6 +131,7 @@ def evaluate(
         epsilon=epsilon,
         attack_steps=attack_steps,
         restarts=restarts,
+        splits=splits,
         max_queries=max_queries,
         limits=limits,
         resources=Resources(wordnet=wordnet, vectors=vectors, **encoders),
@@ -133,6 +146,12 @@ def evaluate(
         encoding=encoding,
         tokenizer=tokenizer,
         max_length=max_length,
+        norm=norm,
+        patch_size=patch_size,
+        severity=severity,
+        file_column=file_column,
+        processor=processor,
+        image_size=image_size,
         batch_size=batch_size,
         device=device,
         ray=ray,

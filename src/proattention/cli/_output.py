@@ -43,6 +43,6 @@ def show_run(run: Callable[[], Report], out: Path | None) -> None:
     where = (
         f"Open {out / 'report.html'}. Beside it: report.json, examples.jsonl and examples.csv."
         if out
-        else "Nothing was saved. --out DIR keeps a web page, report.json and every attacked text."
+        else "Nothing was saved. --out DIR keeps a web page, report.json and every example."
     )
     console.print(plain_text(where, "dim"), soft_wrap=True)

@@ -13,7 +13,7 @@ from ._borrow import Undefended
 from ._task import PLAIN, ROBUST, Scorer
 
 Defence = Callable[[Sequence[Any], Scorer], Any]
-Baselines = str | Iterable[str] | Mapping[str, str | Defence]
+Baselines = str | Iterable[str] | Mapping[str, str | Callable[..., Any]]
 
 
 def scrambled(inputs: Sequence[Any], plain: Scorer) -> np.ndarray:
@@ -27,19 +27,19 @@ def scrambled(inputs: Sequence[Any], plain: Scorer) -> np.ndarray:
 BASELINES: dict[str, Defence] = {"scrambled": scrambled}
 
 
-def check_baselines(given: Baselines) -> dict[str, Defence]:
+def check_baselines(given: Baselines, known: Mapping[str, Any] = BASELINES) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         given = {name: name for name in ([given] if isinstance(given, str) else given)}
     chosen = {}
     for name, defence in given.items():
         if not isinstance(name, str) or name in ("", PLAIN, ROBUST):
             raise InputError(f"a baseline cannot be named {name!r}; give {{name: function}}")
-        if isinstance(defence, str) and defence in BASELINES:
-            chosen[name] = BASELINES[defence]
+        if isinstance(defence, str) and defence in known:
+            chosen[name] = known[defence]
         elif callable(defence):
             chosen[name] = defence
         else:
-            raise InputError(f"unknown baseline {defence!r}; choose from {', '.join(BASELINES)}")
+            raise InputError(f"unknown baseline {defence!r}; choose from {', '.join(known)}")
     return chosen
 
 

@@ -34,13 +34,13 @@ class Batcher:
                 outputs.append(forward([items[i] for i in batch]))
                 done += len(batch)
             except (RuntimeError, MemoryError) as error:
-                if len(batch) == 1 or not _out_of_memory(error):
+                if len(batch) == 1 or not out_of_memory(error):
                     raise
                 self.batch_size = max(1, self.batch_size * len(batch) // count // 2)
         return np.concatenate(outputs)[np.argsort(order)]
 
 
-def _out_of_memory(error: Exception) -> bool:
+def out_of_memory(error: Exception) -> bool:
     signs = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
     known = isinstance(error, (torch.OutOfMemoryError, MemoryError))
     return known or any(sign in str(error) for sign in signs)

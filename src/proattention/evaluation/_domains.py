@@ -2,11 +2,16 @@
 
 import dataclasses
 import importlib
+import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+from torch import nn
+
 from .._errors import InputError
+from .._loading import read_config
 from ._request import Request
 from ._task import Study
 
@@ -26,11 +31,58 @@ TEXT = Domain(
         "max_queries",
     ),
 )  # fmt: skip
-DOMAINS = (TEXT,)
+IMAGES = Domain(
+    "images",
+    ".image",
+    (
+        *_TABLES, "file_column", "processor", "image_size", "epsilon", "norm", "attack_steps",
+        "restarts", "max_queries", "patch_size", "severity",
+    ),
+)  # fmt: skip
+GRAPHS = Domain(
+    "graphs", ".graph", ("epsilon", "attack_steps", "splits", "label_column", "subset", "encoding")
+)
+DOMAINS = (TEXT, IMAGES, GRAPHS)
+GRAPH_MODELS = ("gat", "gatv2")
+
+
+def _is_graph_run(model: Any, data: Any) -> bool:
+    from .._data.graphs import is_graph  # the readers stay out of `import proattention`
+
+    layers = sys.modules.get("torch_geometric.nn")  # nobody holds such a layer without it
+    if layers is not None and isinstance(model, nn.Module):
+        return is_graph(data) or any(isinstance(m, layers.MessagePassing) for m in model.modules())
+    return is_graph(data) or (isinstance(model, str) and model.lower() in GRAPH_MODELS)
 
 
 def recognise(model: Any, data: Any) -> Domain:
-    return TEXT
+    if _is_graph_run(model, data):
+        return GRAPHS
+    from .._data.images import looks_like_images  # the readers stay out of `import proattention`
+
+    has_images, reads = looks_like_images(data), _input_of(model)
+    if has_images and reads is TEXT:
+        raise InputError("the data is images, but the model reads text")
+    return reads or (IMAGES if has_images else TEXT)
+
+
+def _input_of(model: Any) -> Domain | None:
+    """What a model says that it reads. A bare module, or one that will not load, says nothing."""
+    if isinstance(model, (str, os.PathLike)):
+        try:
+            config = read_config(os.path.expanduser(model), {})  # noqa: PTH111 (Path's may raise)
+        except InputError:
+            return None
+        if "pretrained_cfg" in config or "ForImageClassification" in str(
+            config.get("architectures")
+        ):
+            return IMAGES
+        return TEXT if "vocab_size" in config else None
+    if not isinstance(model, nn.Module):  # a pipeline
+        model = getattr(model, "model", None)
+    if hasattr(model, "pretrained_cfg"):
+        return IMAGES
+    return {"input_ids": TEXT, "pixel_values": IMAGES}.get(getattr(model, "main_input_name", ""))
 
 
 def open_study(request: Request) -> AbstractContextManager[Study]:

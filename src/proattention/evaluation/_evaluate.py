@@ -11,15 +11,17 @@ from .._config import Config, Selectors
 from .._penalties import PerHead
 from .._settings import PenaltyLike
 from ..attacks._checks import check_count
+from ..attacks.image import Attack as ImageAttack
 from ..attacks.text import Limits, Resources
-from ..attacks.text._published import AttackLike
+from ..attacks.text._published import AttackLike as TextAttackLike
 from ._baselines import Baselines
 from ._domains import given_options, open_study
 from ._report import Report
 from ._request import Request
 
+AttackLike = TextAttackLike | ImageAttack
 Epsilon = float | str | Iterable[float | str]
-_COUNTS = ("max_length", "max_queries", "attack_steps", "restarts")
+_COUNTS = ("max_length", "max_queries", "attack_steps", "restarts", "image_size", "splits")
 
 
 def evaluate(
@@ -33,15 +35,20 @@ def evaluate(
     layers: Selectors | None = None,
     baselines: Baselines = (),
     epsilon: Epsilon | None = None,
+    norm: str | None = None,
     attack_steps: int | None = None,
     restarts: int | None = None,
     max_queries: int | None = None,
+    patch_size: int | None = None,
+    severity: int | None = None,
     limits: Limits | None = None,
     resources: Resources | None = None,
+    splits: int | None = None,
     limit: int | None = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     text_columns: Sequence[str] = (),
+    file_column: str | None = None,
     label_column: str | None = None,
     label_map: str | Mapping[Any, Any] | None = None,
     split: str | None = None,
@@ -49,6 +56,8 @@ def evaluate(
     encoding: str | None = None,
     tokenizer: Any = None,
     max_length: int | None = None,
+    processor: Any = None,
+    image_size: int | None = None,
     batch_size: int | None = None,
     device: str | torch.device | None = None,
     ray: str | None = None,
@@ -56,24 +65,42 @@ def evaluate(
 ) -> Report:
     """Measure what the defence buys: clean, transfer, direct and worst-case accuracy.
 
+    Text, images and graphs are told apart by the model and the data. An argument that belongs to
+    another of them is refused.
+
     The model is handed back as it came, with the same mode, device and defence, even on an error.
 
     Args:
-        model: A text classifier: a Hugging Face model or pipeline, a Hub name or a folder.
-        data: A file, a folder, a Hub data set, a data frame, or rows such as `(text, label)`.
-        attacks: Names, `Recipe`s or `Attack`s. "none" measures clean accuracy alone.
+        model: A classifier: a Hub name, a folder, or a Hugging Face model or pipeline. For images
+            also a timm model, or any module from pixels (0 to 1) to logits. For a graph,
+            "gat" or "gatv2", which are trained on it, or your PyTorch Geometric model.
+        data: Texts: a file, a folder, a Hub data set, a data frame, or rows of `(text, label)`.
+            Images: class folders, a table of files and labels, `(images, labels)`, or such rows.
+            A graph: an npz file, a folder of tables, "planetoid:Cora", or a `Data`.
+        attacks: Names, `Recipe`s or `Attack`s. By default "deepwordbug" for text, else "pgd".
+            "none" measures clean accuracy alone.
         penalty, steps, step_size, layers: As in `robustify`. Without them, the model's own defence
             is measured, or the default one if it has none.
         baselines: Other defences to measure: names, or `{name: function(inputs, plain) -> logits}`.
-        limits: What the attacks may do. By default, what their published recipes may.
+            For a graph: "gcn", "soft-median", or `{name: trained module}`.
+        epsilon: One budget or several, such as "4/255". For images, by default 1, 2 and 4/255.
+            For a graph it is a share of the edges, by default "10%".
+        norm: How an image's budget is measured: "linf" (the default) or "l2".
+        attack_steps, restarts: The length and number of a gradient attack's runs.
+        max_queries: The most queries in a search by scores alone, for one example.
+        patch_size, severity: The side of "patch" in pixels; the strength of "corruptions", 1 to 5.
+        limits: What text attacks may do. By default, what their published recipes may.
         resources: Where the attacks' dictionaries and language models come from.
+        splits: For a graph: how many times to split the nodes, train and attack. 5 by default.
         limit: Use this many rows, drawn at random.
         seed: Decides that sample and the attacks' random choices.
         out: A folder for the reports. The same call resumes an unfinished run there.
-        text_columns, label_column, label_map, split, subset, encoding: How to read `data`, where
-            that cannot be detected.
+        text_columns, file_column, label_column, label_map, split, subset, encoding: How to read
+            `data`, where that cannot be detected.
         tokenizer: An object, Hub name or folder, if not the one saved with the model.
         max_length: Truncate to fewer tokens than the model can read.
+        processor: As `tokenizer`, for a Hugging Face image model.
+        image_size: Scale and crop images to this side, for a module that has no processor.
         batch_size: The most inputs in one batch. It shrinks if memory runs out.
         device: By default a model object stays where it is, and a named one takes the GPU.
         ray: The address of a Ray cluster to spread examples over, or "local" to start one.
@@ -90,12 +117,17 @@ def evaluate(
     options = given_options(
         {
             "epsilon": epsilon,
+            "norm": norm,
             "attack_steps": attack_steps,
             "restarts": restarts,
+            "splits": splits,
             "max_queries": max_queries,
+            "patch_size": patch_size,
+            "severity": severity,
             "limits": limits,
             "resources": resources,
             "text_columns": text_columns,
+            "file_column": file_column,
             "label_column": label_column,
             "label_map": label_map,
             "split": split,
@@ -103,6 +135,8 @@ def evaluate(
             "encoding": encoding,
             "tokenizer": tokenizer,
             "max_length": max_length,
+            "processor": processor,
+            "image_size": image_size,
         }
     )
     check_count("seed", -1 if seed is None else seed, least=0)
@@ -111,12 +145,12 @@ def evaluate(
         check_count(name, count)
     defence = {"steps": steps, "step_size": step_size, "layers": layers}
     _check_defence(penalty, defence)
+    folder = None if out is None else Path(out).expanduser()
     request = Request(
         model, data, attacks, baselines, penalty, defence, limit, int(seed), batch_size, device,
-        options,
+        options, folder,
     )  # fmt: skip
     with open_study(request) as study:
-        folder = None if out is None else Path(out).expanduser()
         return run_study(study, folder, ray, Progress(progress))
 
 

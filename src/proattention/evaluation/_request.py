@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ class Request:
     batch_size: int | None
     device: str | torch.device | None
     options: Mapping[str, Any]  # those of the domain's own arguments that were given
+    out: Path | None = None  # only work may write there: the runner first checks the folder
 
     def given(self, *names: str) -> dict[str, Any]:
         return {name: self.options[name] for name in names if name in self.options}
@@ -40,6 +42,9 @@ def sample(rows: int, limit: int | None, seed: int) -> np.ndarray:
     """A random sample, because files are often sorted by label. A larger limit only adds rows."""
     if limit is None or limit >= rows:
         return np.arange(rows)
+    return np.sort(shuffled(rows, seed)[:limit])
+
+
+def shuffled(rows: int, seed: int) -> np.ndarray:
     # NumPy promises that this generator's stream will never change.
-    draws = np.random.RandomState(seed % 2**32).random_sample(rows)
-    return np.sort(np.argsort(draws)[:limit])
+    return np.argsort(np.random.RandomState(seed % 2**32).random_sample(rows))

@@ -86,7 +86,7 @@ def _fill(store: Store, study: Study, ray: str | None, progress: Progress) -> Re
 
 
 def _summarise(study: Study, folder: Path) -> Record:
-    figures = study.summarise(partial(read_records, folder))
+    figures = study.summarise(partial(read_records, folder, UNITS if study.expand else RECORDS))
     opening = {"format": FORMAT, "version": version("proattention")}
     opening |= {"headline": figures["headline"], "settings": study.settings}
     # What the run found comes before what was known at its start.

@@ -12,7 +12,7 @@ PLAIN, ROBUST = "plain", "robust"
 
 Scorer = Callable[[Sequence[Any]], np.ndarray]  # inputs to logits, a row each
 Record = dict[str, Any]
-Read = Callable[[], Iterator[Record]]  # streams the examples' records afresh
+Read = Callable[[], Iterator[Record]]  # streams the units' records afresh
 
 
 class Case(NamedTuple):

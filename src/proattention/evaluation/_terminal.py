@@ -57,8 +57,12 @@ def render(report: Mapping[str, Any]) -> Group:
     parts: list[RenderableType] = [_accuracies(report)]
     if report["settings"]["attacks"]:
         parts.append(_efforts(report))
+    if checks := report.get("checks"):
+        passed = sum(check["passed"] for check in checks)
+        parts.append(plain_text(f"Masking checks: {passed} of {len(checks)} passed."))
     latencies = ", ".join(f"{name} {ms:.1f}" for name, ms in report["latency_ms"].items())
-    parts += [plain_text(f"Milliseconds per example: {latencies}."), ""]
+    each = "pass over the graph" if report["settings"].get("task") == "graphs" else "example"
+    parts += [plain_text(f"Milliseconds per {each}: {latencies}."), ""]
     first, *others = report["verdicts"]
     if "budget" in first:  # a sentence for every row of so long a table would bury the rest
         others = [v for v in others if v["attacker"] in ("worst", "clean")]

@@ -35,6 +35,7 @@ def cheapest_win(record: Mapping[str, Any], defence: str) -> Mapping[str, Any] |
     wins = (
         attempt
         for attempt in record.get("attempts", ())
+        if defence in attempt["outcomes"]
         # A model that answers differently when asked again was still fooled once.
         if not attempt["outcomes"][defence]["correct"]
         or (attempt["won"] and attempt["target"] == defence)
@@ -63,7 +64,8 @@ def _flatten(record: Mapping[str, Any]) -> dict[str, Any]:
         for index, name in enumerate(names):
             row[f"{defence}_fooled_{name}"] = win and win["input"][index]
     attempts = record["attempts"]
-    row["queries"] = sum(attempt["queries"] for attempt in attempts)
+    if "node" not in row:  # a graph is attacked as a whole
+        row["queries"] = sum(attempt["queries"] for attempt in attempts)
     if names:
         substituted = {attempt["attack"] for attempt in attempts if attempt.get("substitute")}
         row["attacks_with_substitute_resource"] = " ".join(sorted(substituted))

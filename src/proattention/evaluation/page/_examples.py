@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from proattention.evaluation._task import PLAIN, ROBUST
 from proattention.evaluation.spreadsheet import cheapest_win
 
 Record = Mapping[str, Any]
 # A stretch of text, and whether the attack changed it.
 Piece = tuple[str, bool]
 
-SHOWN_PER_GROUP = 10
+SHOWN_PER_GROUP, PICTURED_PER_GROUP = 10, 4
 _CONTEXT = 160
 _MOST_EDITS = 40
 
@@ -30,6 +31,7 @@ class Shown:
     label: str
     versions: list[Version]
     name: str = ""  # of an input that is not text
+    picture: str | None = None
 
 
 @dataclass
@@ -46,17 +48,25 @@ def group_examples(records: Iterable[Record], defences: Sequence[str]) -> list[G
     plain, defended = defences[0], defences[min(1, len(defences) - 1)]
     groups: dict[tuple[bool, bool, bool], Group] = {}
     for record in records:
-        outcomes = record.get("worst") or record["clean"]
-        attacked = "worst" in record and any(o["correct"] for o in record["clean"].values())
-        key = (outcomes[plain]["correct"], outcomes[defended]["correct"], attacked)
+        key = outcome_of(record, plain, defended)
         if key not in groups:
             groups[key] = Group(_title(*key, plain, defended))
         group = groups[key]
         group.count += 1
-        if len(group.shown) < SHOWN_PER_GROUP:
+        pictured = group.shown and group.shown[0].picture
+        if len(group.shown) < (PICTURED_PER_GROUP if pictured else SHOWN_PER_GROUP):
             group.shown.append(_show(record))
     order = [(True, False), (False, True), (False, False), (True, True)]
     return [groups[key] for key in sorted(groups, key=lambda k: (order.index(k[:2]), not k[2]))]
+
+
+def outcome_of(
+    record: Record, plain: str = PLAIN, defended: str = ROBUST
+) -> tuple[bool, bool, bool]:
+    """Whether each of the two models came through, and whether there was anything to attack."""
+    outcomes = record.get("worst") or record["clean"]
+    attacked = "worst" in record and any(o["correct"] for o in record["clean"].values())
+    return outcomes[plain]["correct"], outcomes[defended]["correct"], attacked
 
 
 def _title(first: bool, second: bool, attacked: bool, plain: str, defended: str) -> str:
@@ -76,10 +86,9 @@ def _show(record: Record) -> Shown:
             wins.append(win)
     if isinstance(record["input"], Mapping):
         name = ", ".join(f"{column} {value}" for column, value in record["input"].items())
-        after = (Version(win, [], win["outcomes"]) for win in wins)
-        return Shown(
-            record["row"], record["label"], [Version(None, [], record["clean"]), *after], name
-        )
+        versions = [Version(None, [], record["clean"])]
+        versions += [Version(win, [], win["outcomes"]) for win in wins]
+        return Shown(record["row"], record["label"], versions, name, record.get("picture"))
     edits = [edit for win in wins for edit in win["edits"]]
     versions = [Version(None, _mark(record["input"], edits, "before"), record["clean"])]
     versions += [Version(w, _mark(w["input"], w["edits"], "after"), w["outcomes"]) for w in wins]

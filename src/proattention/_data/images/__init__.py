@@ -1,0 +1,14 @@
+"""Labelled images, from class folders, a table of files, or Python objects."""
+
+from proattention._data.images.classes import match_image_labels
+from proattention._data.images.pixels import Unreadable, open_image
+from proattention._data.images.sources import Images, looks_like_images, read_images
+
+__all__ = [
+    "Images",
+    "Unreadable",
+    "looks_like_images",
+    "match_image_labels",
+    "open_image",
+    "read_images",
+]

@@ -1,0 +1,106 @@
+"""Attacks that follow the gradient."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from ._protocol import Rngs, Victim
+from ._spaces import Ball, OnePatch, each
+
+TRAVEL = 2.5  # PGD's steps add up to this many radii: enough to cross the ball
+MOMENTUM, RISING_SHARE = 0.25, 0.75
+PATCH_FIRST_STEP = 0.5
+
+
+def fgsm(victim: Victim, ball: Ball, rngs: Rngs) -> None:
+    """One step of the whole budget (Goodfellow et al. 2015)."""
+    _, gradient = victim.gradient(victim.images)
+    victim.loss(ball.project(victim.images, victim.images + ball.radius * ball.ascent(gradient)))
+
+
+def pgd(
+    victim: Victim, ball: Ball, rngs: Rngs, *, steps: int, restarts: int = 1, noisy: bool = True
+) -> None:
+    """Equal steps from a random start (Madry et al. 2018)."""
+    step = TRAVEL * ball.radius / steps
+    for _ in range(restarts):
+        images = ball.random(victim.images, rngs) if noisy else victim.images
+        for _ in range(steps):
+            _, gradient = victim.gradient(images)
+            if victim.finished:
+                return
+            images = ball.project(victim.images, images + step * ball.ascent(gradient))
+        victim.loss(images)
+
+
+def apgd(
+    victim: Victim, ball: Ball, rngs: Rngs, *, steps: int, restarts: int = 1, margin: bool = False
+) -> None:
+    """Steps with momentum, halved whenever progress stalls (Croce and Hein 2020)."""
+    for _ in range(restarts):
+        _climb(victim, ball, ball.random(victim.images, rngs), 2 * ball.radius, steps, margin)
+
+
+def patch(victim: Victim, space: OnePatch, rngs: Rngs, *, steps: int, restarts: int) -> None:
+    """APGD inside the square with the largest gradient; each restart takes the next largest.
+
+    Squares lie on a grid of their own size, so one of a ViT's patch size takes over one token.
+    """
+    _, gradient = victim.gradient(victim.images)
+    saliency = avg_pool2d(gradient.abs().sum(1), space.side)
+    columns = saliency.shape[2]
+    order = saliency.flatten(1).argsort(dim=1, descending=True, stable=True)
+    for restart in range(restarts):
+        cell = order[:, restart % order.shape[1]]
+        mask = space.mask(cell // columns * space.side, cell % columns * space.side, gradient)
+        region = _Region(1, mask=mask)
+        _climb(victim, region, region.random(victim.images, rngs), PATCH_FIRST_STEP, steps, False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Region(Ball):
+    mask: Tensor
+
+    def project(self, originals: Tensor, images: Tensor) -> Tensor:
+        return torch.where(self.mask, images.clamp(0, 1), originals)
+
+
+def _reviews(steps: int) -> dict[int, int]:
+    """The steps after which APGD reviews its step size, each with the steps since the last."""
+    gap, shrink, least = (max(int(share * steps), 1) for share in (0.22, 0.03, 0.06))
+    reviews, at = {}, gap
+    while at <= steps:
+        reviews[at] = gap
+        gap = max(gap - shrink, least)
+        at += gap
+    return reviews
+
+
+def _climb(
+    victim: Victim, ball: Ball, images: Tensor, first_step: float, steps: int, margin: bool
+) -> None:
+    loss, gradient = victim.gradient(images, margin)
+    best, best_loss, best_gradient = images, loss, gradient
+    previous, size = images, torch.full_like(loss, first_step)
+    rises, reviewed_loss, halved = torch.zeros_like(loss), loss, torch.ones_like(loss).bool()
+    reviews = _reviews(steps)
+    for step in range(1, steps + 1):
+        if victim.finished:
+            return
+        moved = ball.project(victim.images, images + each(size) * ball.ascent(gradient))
+        if step > 1:
+            moved = ball.project(victim.images, moved.lerp(2 * images - previous, MOMENTUM))
+        previous, images, last_loss = images, moved, loss
+        loss, gradient = victim.gradient(images, margin)
+        rises += loss > last_loss
+        better = each(loss > best_loss)
+        best, best_gradient = images.where(better, best), gradient.where(better, best_gradient)
+        best_loss = loss.maximum(best_loss)
+        if step in reviews:
+            stuck = ~halved & (best_loss <= reviewed_loss)
+            halved = stuck | (rises <= RISING_SHARE * reviews[step])
+            size, reviewed_loss, rises = size / (1 + halved), best_loss, torch.zeros_like(rises)
+            images = best.where(each(halved), images)
+            gradient = best_gradient.where(each(halved), gradient)

@@ -33,6 +33,7 @@ def _estimate(
     def mean(weights: Tensor) -> Tensor:
         return _sum(weights * values, targets, nodes) / nonzero(_sum(weights, targets, nodes))
 
+    values = values.contiguous()  # they are read twice in every step
     table = coefficient_table(settings.coefficients, values)[..., 0]
     centre = mean(weights)
     for _ in range(settings.steps):

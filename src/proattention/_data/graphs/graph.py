@@ -1,0 +1,207 @@
+"""The one shape that every graph is read into, and the limits on its size."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from proattention._errors import InputError, import_extra
+
+MAX_NODES = 5_000_000
+MAX_EDGES = 50_000_000
+MAX_FEATURE_CELLS = 500_000_000
+MAX_CLASSES = 1000
+UNLABELLED = -1
+ALL, LARGEST = "all", "largest"
+
+
+class Split(NamedTuple):
+    """Positions of nodes."""
+
+    train: Tensor
+    validation: Tensor
+    test: Tensor
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An undirected graph without self-loops, whose nodes have features and mostly labels."""
+
+    features: Tensor  # (nodes, features)
+    pairs: Tensor  # (2, edges): each edge once, lower node first, in order
+    labels: Tensor  # positions in `classes`, or UNLABELLED
+    classes: Sequence[str]
+    ids: Sequence[int | str]  # what the source calls each node
+    splits: Sequence[Split]  # those that came with the data
+    name: str
+    description: str
+    warnings: Sequence[str]
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(ascii(self.ids).encode())
+        nodes = (part for split in self.splits for part in split)
+        for tensor in (self.features, self.pairs, self.labels, *nodes):
+            digest.update(str(tensor.shape).encode())
+            digest.update(tensor.contiguous().numpy().tobytes())
+        return digest.hexdigest()
+
+
+@dataclass
+class Parts:
+    """A graph as a reader found it: maybe directed, with loops, repeats and separate pieces."""
+
+    features: np.ndarray
+    edges: np.ndarray  # (2, edges)
+    labels: np.ndarray  # whole numbers, negative or NaN if unknown; or names, "" if unknown
+    note: str
+    ids: Sequence[int | str] | None = None
+    masks: dict[str, np.ndarray] = field(default_factory=dict)  # by the fields of `Split`
+    subset: str = ALL  # unless the user says otherwise
+    warnings: list[str] = field(default_factory=list)
+
+
+def check_size(nodes: int, features: int = 0, edges: int = 0) -> None:
+    sizes = {
+        "nodes": (nodes, MAX_NODES),
+        "edges": (edges, MAX_EDGES),
+        "feature values": (nodes * features, MAX_FEATURE_CELLS),
+    }
+    for kind, (size, most) in sizes.items():
+        if size > most:
+            raise InputError(f"The graph is over the limit of {most:,} {kind}.")
+
+
+def assemble(parts: Parts, name: str, subset: str | None) -> Graph:
+    if subset not in (None, ALL, LARGEST):
+        raise InputError(
+            f"For a graph, --subset is '{ALL}' or '{LARGEST}' (its largest component)."
+        )
+    features, edges = _checked_features(parts.features), parts.edges
+    nodes = len(features)
+    _check_edges(edges, nodes)
+    labels, classes = _classes(parts.labels, nodes)
+    pairs, changes = _undirected(edges.astype(np.int64), nodes)
+    kept = _largest(pairs, nodes) if (subset or parts.subset) == LARGEST else np.ones(nodes, bool)
+    if not kept.all():
+        changes.append(f"the largest component of {nodes:,} nodes (--subset all keeps them all)")
+        pairs = (kept.cumsum() - 1)[pairs[:, kept[pairs[0]]]]
+        features, labels = features[kept], labels[kept]
+    if len(np.unique(labels[labels != UNLABELLED])) < 2:
+        raise InputError("The nodes' labels must hold at least two classes.")
+    sizes = (
+        f"{len(features):,} nodes, {pairs.shape[1]:,} edges, {features.shape[1]:,} features, "
+        f"{len(classes)} classes"
+    )
+    ids = range(nodes) if parts.ids is None else parts.ids
+    return Graph(
+        features=torch.from_numpy(features),
+        pairs=torch.from_numpy(pairs),
+        labels=torch.from_numpy(labels),
+        classes=classes,
+        ids=[ids[node] for node in np.flatnonzero(kept)],
+        splits=_splits(parts.masks, kept, labels != UNLABELLED),
+        name=name,
+        description="; ".join([f"{name}: {parts.note}", *changes, sizes]),
+        warnings=parts.warnings,
+    )
+
+
+def _checked_features(features: np.ndarray) -> np.ndarray:
+    if features.ndim != 2 or 0 in features.shape or features.dtype.kind not in "biuf":
+        raise InputError(
+            "The features must be numbers with a row for each node; got "
+            f"{features.dtype} of shape {features.shape}."
+        )
+    check_size(*features.shape)
+    with np.errstate(over="ignore"):
+        features = features.astype(np.float32)
+    if not (finite := np.isfinite(features).all(axis=1)).all():
+        raise InputError(f"Node {finite.argmin()} has a feature that is missing or infinite.")
+    return features
+
+
+def _check_edges(edges: np.ndarray, nodes: int) -> None:
+    if edges.ndim != 2 or len(edges) != 2 or edges.dtype.kind not in "iu":
+        raise InputError(
+            "The edges must be whole numbers of shape (2, edges); got "
+            f"{edges.dtype} of shape {edges.shape}."
+        )
+    check_size(nodes, edges=edges.shape[1])
+    if not (edges[0] != edges[1]).any():
+        raise InputError("The graph has no edges between two nodes.")
+    if edges.min() < 0 or edges.max() >= nodes:
+        outside = edges.min() if edges.min() < 0 else edges.max()
+        raise InputError(f"An edge names node {outside}, but the nodes are 0 to {nodes - 1}.")
+
+
+def _classes(given: np.ndarray, nodes: int) -> tuple[np.ndarray, list[str]]:
+    """Class numbers stay as they are, since a user's model was trained on them."""
+    if given.shape not in ((nodes,), (nodes, 1)):
+        raise InputError(f"There must be one label for each of {nodes:,} nodes; got {given.shape}.")
+    given = given.reshape(nodes)
+    if given.dtype.kind in "US":
+        found, labels = np.unique(given.astype(str), return_inverse=True)
+        names, labels = [str(name) for name in found if name], labels - int(found[0] == "")
+    elif given.dtype.kind in "biuf":
+        numbers = np.nan_to_num(given.astype(np.float64), nan=UNLABELLED).clip(
+            UNLABELLED, MAX_CLASSES
+        )
+        if (numbers % 1).any():
+            raise InputError("The labels must be classes, not fractions.")
+        labels = numbers.astype(np.int64)
+        names = [str(number) for number in range(labels.max() + 1)]
+    else:
+        raise InputError(f"The labels must be whole numbers or names; got {given.dtype}.")
+    if len(names) > MAX_CLASSES:
+        raise InputError(f"The labels are over the limit of {MAX_CLASSES:,} classes.")
+    return labels.astype(np.int64), names
+
+
+def _undirected(edges: np.ndarray, nodes: int) -> tuple[np.ndarray, list[str]]:
+    loops = edges[0] == edges[1]
+    first, second = edges[:, ~loops]
+    keys = np.unique(np.minimum(first, second) * nodes + np.maximum(first, second))
+    changes = ["made undirected"] * (len(np.unique(first * nodes + second)) < 2 * len(keys))
+    changes += [f"self-loops dropped: {loops.sum():,}"] * bool(loops.any())
+    return np.stack(np.divmod(keys, nodes)), changes
+
+
+def sparse_module(name: str = "") -> Any:
+    return import_extra(f"scipy.sparse{name}", "graphs", "Reading a graph")
+
+
+def _largest(pairs: np.ndarray, nodes: int) -> np.ndarray:
+    matrix = sparse_module().coo_matrix((np.ones(pairs.shape[1]), tuple(pairs)), (nodes, nodes))
+    _, pieces = sparse_module(".csgraph").connected_components(matrix, directed=False)
+    return pieces == np.bincount(pieces).argmax()
+
+
+def _splits(masks: dict[str, np.ndarray], kept: np.ndarray, labelled: np.ndarray) -> list[Split]:
+    """A mask has a column for each split, or one for all of them."""
+    if not masks:
+        return []
+    if "test" not in masks:
+        raise InputError("The data marks training or validation nodes, but no test nodes.")
+    for name, mask in masks.items():
+        if mask.ndim not in (1, 2) or len(mask) != len(kept) or not np.isin(mask, (0, 1)).all():
+            raise InputError(f"The {name} mask must hold True or False for each node.")
+    columns = [
+        masks.get(name, np.zeros(len(kept))).reshape(len(kept), -1) for name in Split._fields
+    ]
+    if len({column.shape[1] for column in columns} - {1}) > 1:
+        raise InputError("The masks disagree on the number of splits.")
+    train, validation, test = (
+        mask[kept].astype(bool) & labelled[:, None] for mask in np.broadcast_arrays(*columns)
+    )
+    if ((train | validation) & test).any():
+        raise InputError("Some test nodes are also training or validation nodes.")
+    if not test.size or not test.any(axis=0).all():
+        raise InputError("There are no labelled test nodes.")
+    return [
+        Split(*(torch.from_numpy(np.flatnonzero(mask)) for mask in each))
+        for each in zip(train.T, validation.T, test.T, strict=True)
+    ]

@@ -1,0 +1,252 @@
+"""A graph held in tables: its edges, its nodes with their features, and maybe their labels."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from proattention._data.files import SUFFIXES
+from proattention._data.graphs.graph import MAX_CLASSES, Parts
+from proattention._data.names import LABEL_COLUMNS, fold, listing, quote
+from proattention._data.sources import read_table
+from proattention._data.table import Row, Table, as_number
+from proattention._errors import InputError
+
+_FILES = {"edges": ("edge",), "nodes": ("node", "feature"), "labels": ("label",)}
+_IDS = ("id", "node", "nodeid", "name")
+_ENDS = (
+    ("source", "target"), ("src", "dst"), ("from", "to"), ("node1", "node2"), ("id1", "id2"),
+    ("u", "v"), ("citing", "cited"),
+)  # fmt: skip
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "validation")
+_UNKNOWN = ("", "na", "n/a", "nan", "null", "#n/a", "?", "-", "-1")
+_TRUTH = {"true": 1.0, "false": 0.0}
+_WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
+
+
+def find_tables(path: Path) -> dict[str, Path]:
+    """The tables in a folder, or beside the one that is named."""
+    folder = path if path.is_dir() else path.parent
+    files = [
+        file
+        for file in sorted(folder.iterdir())
+        if file.suffix.lower() in SUFFIXES and not file.name.startswith((".", "~$"))
+    ]
+    found = {}
+    for kind, words in _FILES.items():
+        fitting = [file for file in files if _kind_of(file) == kind]
+        fitting = [path] if path in fitting else fitting
+        if len(fitting) > 1 or (not fitting and kind != "labels"):
+            raise InputError(
+                f"A graph's folder must hold one table with {' or '.join(map(quote, words))} in "
+                f"its name, such as {kind}.csv; it has "
+                f"{listing(file.name for file in fitting) or 'none'}."
+            )
+        if fitting:
+            found[kind] = fitting[0]
+    if path != folder and path not in found.values():
+        raise InputError(f"{quote(path.name)} is not an npz file, nor named for edges or nodes.")
+    return found
+
+
+def _kind_of(file: Path) -> str | None:
+    """The last telling word decides: `node_labels.csv` holds labels."""
+    name = file.name.lower()
+    at, kind = max((name.rfind(word), kind) for kind, words in _FILES.items() for word in words)
+    return kind if at >= 0 else None
+
+
+def read_tables(
+    sources: Mapping[str, Any], label_column: str | None, encoding: str | None
+) -> Parts:
+    if not {"edges", "nodes"} <= sources.keys() <= _FILES.keys():
+        raise InputError("A dict must hold the tables 'edges' and 'nodes', and may hold 'labels'.")
+    tables = {kind: _read(kind, source, encoding) for kind, source in sources.items()}
+    nodes = tables["nodes"]
+    labelled = tables.get("labels", nodes)
+    label = _label_column(labelled, label_column)
+    split = _named(labelled, ("split",))
+    others = {label, split} if labelled is nodes else set()
+    identifier = _id_column(nodes, others)
+    places = _places(nodes, identifier)
+    rows = nodes.rows if labelled is nodes else _in_order(labelled, {label, split}, places)
+    columns = [i for i in range(len(nodes.columns)) if i not in {identifier, *others}]
+    if nodes.columns[0] == "1" and 0 in columns and _counts_rows(nodes):
+        columns.remove(0)  # a data frame's index
+    naming = "row order, from 0" if identifier is None else quote(nodes.columns[identifier])
+    return Parts(
+        features=_features(nodes, columns),
+        edges=_edges(tables["edges"], places),
+        labels=_labels([_plain(row.cells[label]) for row in rows]),
+        note=f"tables; nodes named by {naming}; labels in {quote(labelled.columns[label])}",
+        ids=None if identifier is None else list(places),
+        masks={} if split is None else _masks(rows, split),
+        warnings=[f"{kind}: {text}" for kind, table in tables.items() for text in table.warnings],
+    )
+
+
+def _read(kind: str, source: Any, encoding: str | None) -> Table:
+    if isinstance(source, str):
+        source = Path(source)  # never the name of a Hub data set
+    elif isinstance(source, list):  # pairs of nodes, which would be taken for text and label
+        source = [
+            dict(enumerate(row, 1)) if isinstance(row, tuple | list) else row for row in source
+        ]
+    try:
+        table = read_table(source, encoding=encoding)
+    except InputError as error:
+        raise InputError(f"{kind}: {error}") from error
+    table.rows = [row for row in table.rows if not "".join(row.cells[:2]).startswith("#")]
+    if not table.rows:
+        raise InputError(f"The table of {kind} has no rows.")
+    for number, reason in table.skipped:
+        if reason.startswith("more than"):
+            raise InputError(f"Row {number} of the {kind} has {reason}.")
+    if table.skipped:
+        table.warnings.append(f"Rows around the table were left out: {len(table.skipped)}.")
+    return table
+
+
+def _named(table: Table, names: Sequence[str]) -> int | None:
+    folded = list(map(fold, table.columns))
+    return next((folded.index(name) for name in names if name in folded), None)
+
+
+def _plain(cell: str) -> str:
+    """Spreadsheets and data frames may turn 7 into 7.0."""
+    return match[1] if (match := _WHOLE.fullmatch(cell)) else cell
+
+
+def _label_column(table: Table, wanted: str | None) -> int:
+    if wanted is not None:
+        return table.find(wanted)
+    found = _named(table, [name for group in LABEL_COLUMNS for name in group])
+    if found is None:
+        raise InputError(
+            f"It is unclear which column holds the labels: {listing(table.columns)}. Choose one "
+            "with --label-column."
+        )
+    return found
+
+
+def _id_column(table: Table, taken: set[int | None]) -> int | None:
+    """A column of a known name, or else the first if it is all different names or whole numbers."""
+    if (named := _named(table, _IDS)) is not None:
+        return named
+    first = {_plain(row.cells[0]) for row in table.rows}
+    fractions = any((as_number(cell) or 0) % 1 for cell in first)
+    return 0 if 0 not in taken and len(first) == len(table.rows) and not fractions else None
+
+
+def _counts_rows(table: Table) -> bool:
+    return all(row.cells[0] == str(index) for index, row in enumerate(table.rows))
+
+
+def _places(table: Table, identifier: int | None) -> dict[str, int]:
+    places: dict[str, int] = {}
+    for place, row in enumerate(table.rows):
+        name = str(place) if identifier is None else _plain(row.cells[identifier])
+        if not name or places.setdefault(name, place) != place:
+            raise InputError(f"Row {row.number} has a repeated or empty node name: {quote(name)}.")
+    return places
+
+
+def _in_order(labelled: Table, taken: set[int | None], places: Mapping[str, int]) -> list[Row]:
+    """The row of labels for each node. A node that has none gets an empty one."""
+    identifier = _id_column(labelled, taken)
+    if identifier is None:
+        if len(labelled.rows) != len(places):
+            raise InputError(f"There are {len(labelled.rows):,} labels for {len(places):,} nodes.")
+        return labelled.rows
+    rows = [Row(0, [""] * len(labelled.columns))] * len(places)
+    for name, at in _places(labelled, identifier).items():
+        rows[_place(name, places, labelled.rows[at], "labels")] = labelled.rows[at]
+    return rows
+
+
+def _place(name: str, places: Mapping[str, int], row: Row, kind: str) -> int:
+    if (place := places.get(_plain(name))) is None:
+        raise InputError(
+            f"Row {row.number} of the {kind} names the node {quote(name)}, but the nodes are "
+            f"{listing(places, 3)}."
+        )
+    return place
+
+
+def _edges(table: Table, places: Mapping[str, int]) -> np.ndarray:
+    if len(table.columns) == 1 or "label-first text" in table.notes:
+        table = _split_at_spaces(table)
+    rows = table.rows
+    if "no header" in table.notes:
+        if not any(_plain(cell) in places or cell.isdecimal() for cell in rows[0].cells):
+            table.columns, rows = rows[0].cells, rows[1:]
+    elif all(name in places for name in table.columns[:2]) and "header" in " ".join(table.notes):
+        rows = [Row(1, table.columns), *rows]
+        table.warnings.append(f"The top row, {listing(table.columns)}, was read as an edge.")
+    ends = _end_columns(table)
+    if len(table.columns) > 2:
+        table.warnings.append(f"Only the columns {listing(table.columns[i] for i in ends)} count.")
+    found = [[_place(row.cells[end], places, row, "edges") for row in rows] for end in ends]
+    return np.array(found, dtype=np.int64)
+
+
+def _split_at_spaces(table: Table) -> Table:
+    """Lists of edges often have only spaces between their columns."""
+    headed = any(note.startswith("header") for note in table.notes)
+    lines = [Row(1, table.columns)] * headed + table.rows
+    rows = [Row(number, " ".join(cells).split()) for number, cells in lines]
+    width = max(len(row.cells) for row in rows)
+    for row in rows:
+        row.cells.extend([""] * (width - len(row.cells)))
+    return Table([str(i + 1) for i in range(width)], rows, ["no header"], table.warnings)
+
+
+def _end_columns(table: Table) -> list[int]:
+    folded = list(map(fold, table.columns))
+    for names in _ENDS:
+        if set(names) <= set(folded):
+            return [folded.index(name) for name in names]
+    if len(folded) != 2:
+        raise InputError(
+            f"The edges have the columns {listing(table.columns)}. Name two of them 'source' and "
+            "'target' in a header."
+        )
+    return [0, 1]
+
+
+def _features(table: Table, columns: Sequence[int]) -> np.ndarray:
+    if not columns:
+        raise InputError("The table of nodes has no columns of features.")
+    number = cache(lambda cell: _TRUTH.get(cell.lower(), as_number(cell)))
+    features = np.array([[number(row.cells[i]) for i in columns] for row in table.rows], float)
+    for place, column in np.argwhere(np.isnan(features))[:1]:
+        row, column = table.rows[place], columns[column]
+        raise InputError(
+            f"Row {row.number} of the nodes has {quote(row.cells[column])} in the column "
+            f"{quote(table.columns[column])}, where a feature must be a number."
+        )
+    return features
+
+
+def _labels(cells: Sequence[str]) -> np.ndarray:
+    """Numbers that count from 0 are a model's outputs. Any others are just names."""
+    names = ["" if cell.lower() in _UNKNOWN else cell for cell in cells]
+    known = set(filter(None, names))
+    if "0" in known and known <= set(map(str, range(MAX_CLASSES))):
+        return np.array([int(name or -1) for name in names])
+    return np.array(names)
+
+
+def _masks(rows: Sequence[Row], column: int) -> dict[str, np.ndarray]:
+    for row in rows:
+        if row.cells[column] and fold(row.cells[column]) not in _SPLITS:
+            raise InputError(
+                f"Row {row.number} has the split {quote(row.cells[column])}. A split is train, "
+                "val, test or empty."
+            )
+    parts = np.array([_SPLITS.get(fold(row.cells[column]), "") for row in rows])
+    return {part: parts == part for part in set(_SPLITS.values())}

@@ -1,0 +1,209 @@
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import torch
+from torch_geometric.data import Data, HeteroData
+
+from proattention._data.graphs import is_graph, read_graph
+from proattention._errors import InputError
+
+X = [[0.5, 1], [0.25, 0], [1.5, 1], [2.5, 0], [0.75, 1]]
+Y = [0, 1, 1, 0, 1]
+PAIRS = [[0, 1], [0, 2], [1, 2], [3, 4]]
+ARRAYS = {"x": np.array(X), "edge_index": np.array(PAIRS).T, "y": np.array(Y)}
+NODES = "id,f1,f2,label\n0,0.5,1,0\n1,0.25,0,1\n2,1.5,1,1\n3,2.5,0,0\n4,0.75,1,1\n"
+EDGES = "source,target\n0,1\n0,2\n1,2\n3,4\n"
+
+
+def content(graph):
+    return graph.features.tolist(), graph.pairs.T.tolist(), graph.labels.tolist()
+
+
+def folder(path, **files):
+    for name, text in ({"nodes": NODES, "edges": EDGES} | files).items():
+        if text is not None:
+            (path / f"{name}.csv").write_text(text)
+    return path
+
+
+def npz(path, **arrays):
+    np.savez(path / "graph.npz", **arrays)
+    return path / "graph.npz"
+
+
+def csr(prefix, dense):
+    matrix = scipy.sparse.csr_matrix(dense)
+    return {prefix + key: getattr(matrix, key) for key in ("data", "indices", "indptr", "shape")}
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+@pytest.mark.parametrize("joint", ["_", "_matrix."])
+def test_sparse_npz_is_made_undirected_and_cut_to_its_largest_component(tmp_path, joint):
+    adjacency = np.zeros((5, 5))
+    adjacency[[1, 0, 2, 1, 3, 2], [0, 2, 0, 2, 4, 2]] = 1
+    unused = np.array([Trap(tmp_path / "ran")])
+    path = npz(
+        tmp_path, **csr(f"adj{joint}", adjacency), **csr(f"attr{joint}", X), labels=Y, names=unused
+    )
+    assert content(read_graph(path, subset="all")) == (X, PAIRS, Y)
+    graph = read_graph(path)
+    assert content(graph) == (X[:3], PAIRS[:3], Y[:3])
+    assert "undirected; self-loops dropped: 1; the largest component of 5" in graph.description
+    assert not (tmp_path / "ran").exists()
+
+
+def test_pickles_are_not_loaded_unasked(tmp_path):
+    trap = Trap(tmp_path / "ran")
+    with pytest.raises(InputError, match="pickled"):
+        read_graph(npz(tmp_path, **ARRAYS | {"y": np.array([trap])}))
+    (tmp_path / "Cora/raw").mkdir(parents=True)
+    (tmp_path / "Cora/raw/ind.cora.graph").write_bytes(pickle.dumps(trap))
+    for path in (tmp_path, tmp_path / "Cora", tmp_path / "Cora/raw"):
+        with pytest.raises(InputError, match="planetoid:FOLDER"):
+            read_graph(path)
+    assert not (tmp_path / "ran").exists()
+
+
+def write_planetoid(raw):
+    """Two training nodes, the 500 that the format keeps for validation, and two test nodes."""
+    raw.mkdir(parents=True)
+    x, y = scipy.sparse.csr_matrix(np.eye(3)[np.arange(504) % 3]), np.eye(2)[np.arange(504) % 2]
+    parts = {"x": x[:2], "y": y[:2], "allx": x[:502], "ally": y[:502], "tx": x[502:], "ty": y[502:]}
+    for name, part in (parts | {"graph": {0: [503], 503: [0]}}).items():
+        (raw / f"ind.cora.{name}").write_bytes(pickle.dumps(part))
+    (raw / "ind.cora.test.index").write_text("502\n503\n")
+
+
+def test_planetoid_is_read_by_name_from_a_folder_or_the_cache(tmp_path, monkeypatch):
+    write_planetoid(tmp_path / "planetoid/Cora/raw")
+    graph = read_graph(f"planetoid:{tmp_path}/planetoid/Cora")
+    assert [len(part) for part in graph.splits[0]] == [2, 500, 2]
+    assert [path.name for path in (tmp_path / "planetoid/Cora").iterdir()] == ["raw"]
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
+    assert read_graph("planetoid:cora").digest() == graph.digest()
+    with pytest.raises(InputError, match="'PubMed'"):
+        read_graph("planetoid:Karate")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"edge_index": np.array([[0], [5]])}, "names node 5"),
+        ({"edge_index": np.array([[0], [-1]])}, "names node -1"),
+        ({"edge_index": np.array([[1], [1]])}, "no edges"),
+        ({"edge_index": np.ones((2, 3))}, "whole numbers"),
+        ({"x": np.array(X) * np.array([[1], [1], [np.nan], [1], [1]])}, "Node 2"),
+        ({"x": np.ones(5)}, "a row for each node"),
+        ({"y": np.array(Y[:4])}, "one label for each"),
+        ({"y": np.zeros(5)}, "two classes"),
+        ({"y": np.array(Y) / 2}, "fractions"),
+        ({"y": np.array(Y) * 10**12}, "limit"),
+        ({"train_mask": np.ones(5, bool)}, "no test nodes"),
+        ({"train_mask": np.ones(5, bool), "test_mask": np.ones(5, bool)}, "also training"),
+        ({"test_mask": np.array([2, 3])}, "True or False"),
+        (csr("attr_", X) | {"attr_shape": np.array([5, 10**9])}, "limit"),
+        (csr("attr_", X) | {"attr_indices": np.full(8, 9)}, "damaged"),
+    ],
+)
+def test_bad_arrays_are_named(tmp_path, change, message):
+    with pytest.raises(InputError, match=message):
+        read_graph(npz(tmp_path, **ARRAYS | change))
+
+
+def test_a_damaged_or_missing_file_is_named(tmp_path):
+    path = npz(tmp_path, **ARRAYS)
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(InputError, match="damaged"):
+        read_graph(path)
+    with pytest.raises(InputError, match="cannot be read"):
+        read_graph(tmp_path / "absent.npz")
+    with pytest.raises(InputError, match="no file or folder"):
+        read_graph("absent/folder")
+
+
+def test_data_keeps_its_nodes_and_its_splits():
+    tensors = {key: torch.tensor(value) for key, value in ARRAYS.items()}
+    train = torch.eye(5, 2, dtype=torch.bool)
+    data = Data(**tensors, train_mask=train, test_mask=torch.arange(5) > 2)
+    graph = read_graph(data)
+    assert is_graph(data)
+    assert content(graph) == (X, PAIRS, Y)
+    assert [(s.train.tolist(), s.test.tolist()) for s in graph.splits] == [
+        ([0], [3, 4]),
+        ([1], [3, 4]),
+    ]
+    assert "directed" in graph.warnings[0]
+    with pytest.raises(InputError, match="has no x"):
+        read_graph(HeteroData())
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {},
+        {"edges": "0,1\n0,2\n1,2\n3,4\n"},  # starts like the header that pandas makes up
+        {"edges": "# a comment\n# and another\n" + "0 1\n2 0\n1 2\n2 1\n4 3\n" * 3},
+        {"edges": "# Nodes: 5\n1\t0\n0\t2\n1\t2\n3\t4\n"},
+        {"edges": "1 0\n0 2\n1 2\n3 4\n"},
+        {"edges": "a b\n1 0\n0 2\n1 2\n3 4\n"},
+        {"edges": ",to,from,weight\n0,0.0,1,9\n1,0.0,2,9\n2,1.0,2,9\n3,3.0,4,9\n"},
+        {"nodes": NODES.replace(",", ";").replace(".", ",")},
+        {"nodes": "f1,f2,label\n0.5,1,0\n0.25,0,1\n1.5,1,1\n2.5,0,0\n0.75,1,1\n"},
+        {
+            "nodes": pd.DataFrame(
+                {"id": range(5), "a": ARRAYS["x"][:, 0], "b": ARRAYS["x"][:, 1] > 0, "y": Y}
+            ).to_csv()
+        },
+        {
+            "nodes": None,
+            "node_features": "id,f1,f2\na,0.5,1\nb,0.25,0\nc,1.5,1\nd,2.5,0\ne,0.75,1\n",
+            "node_labels": "id,class\ne,dog\nd,cat\nc,dog\nb,dog\na,cat\n",
+            "edges": "one,other\na,b\na,c\nb,c\nd,e\n",
+        },
+    ],
+)
+def test_tables_as_people_write_them(tmp_path, files):
+    assert content(read_graph(folder(tmp_path, **files))) == (X, PAIRS, Y)
+
+
+def test_tables_by_one_file_or_from_python(tmp_path):
+    assert content(read_graph(folder(tmp_path) / "edges.csv")) == (X, PAIRS, Y)
+    frames = {"nodes": pd.read_csv(tmp_path / "nodes.csv"), "edges": list(map(tuple, PAIRS))}
+    assert is_graph(frames)
+    assert content(read_graph(frames)) == (X, PAIRS, Y)
+
+
+def test_tables_may_leave_nodes_unlabelled_and_give_a_split(tmp_path):
+    nodes = "id,f,kind,split\n0,1,b,train\n1,1,a,Val\n2,1,,test\n3,0,b,test\n4,0,NA,\n"
+    graph = read_graph(folder(tmp_path, nodes=nodes), label_column="kind")
+    assert (graph.classes, graph.labels.tolist()) == (["a", "b"], [1, 0, -1, 1, -1])
+    assert [part.tolist() for part in graph.splits[0]] == [[0], [1], [3]]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"edges": EDGES + "4,5\n"}, "Row 6 of the edges names the node '5'"),
+        ({"edges": EDGES + "4,\n"}, "Row 6 of the edges names the node ''"),
+        ({"edges": "a,b,c\n1,2,3\n2,3,4\n"}, "'source' and 'target'"),
+        ({"edges": None}, "edges.csv; it has none"),
+        ({"old_edges": EDGES}, "'edges.csv', 'old_edges.csv'"),
+        ({"nodes": NODES.replace("1.5", "")}, "Row 4 of the nodes has '' in the column 'f1'"),
+        ({"nodes": NODES.replace("\n4,", "\n3,")}, "Row 6 has a repeated"),
+        ({"nodes": NODES.replace("label", "kind")}, "--label-column"),
+    ],
+)
+def test_bad_tables_are_named(tmp_path, files, message):
+    with pytest.raises(InputError, match=message):
+        read_graph(folder(tmp_path, **files))

@@ -1,0 +1,110 @@
+"""Who takes part in a run: the splits, and the models of each."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..._data.graphs import Graph, Split
+from ..._errors import InputError
+from ...attacks.graph._flips import NO_FLIPS, Target
+from .._domains import GRAPH_MODELS
+from .._request import sample
+from .._task import PLAIN, ROBUST
+from ._contest import derive_seed
+from ._training import random_split, trained
+from ._views import plain_copy
+
+RIVALS, BLIND = ("gcn", "soft-median", "mlp"), "mlp"
+DEFAULT_SPLITS, MOST_SPLITS = 5, 100
+MODELS_FOLDER = "models"
+
+Entry = str | nn.Module  # the name of a network to train, or the user's own
+
+
+def check_entries(model: Any, baselines: Any) -> dict[str, Entry]:
+    if not isinstance(model, nn.Module) and not (
+        isinstance(model, str) and model.lower() in GRAPH_MODELS
+    ):
+        raise InputError(
+            f"for a graph, the model is {' or '.join(GRAPH_MODELS)}, or from Python a "
+            f"torch.nn.Module; got {model!r:.60}"
+        )
+    if not isinstance(baselines, Mapping):
+        several = isinstance(baselines, Iterable) and not isinstance(baselines, str)
+        baselines = {name: name for name in (baselines if several else [baselines])}
+    for name, rival in baselines.items():
+        if not isinstance(name, str) or name in ("", PLAIN, ROBUST):
+            raise InputError(f"a baseline cannot be named {name!r:.60}; give {{name: module}}")
+        if not isinstance(rival, nn.Module) and rival not in RIVALS:
+            raise InputError(
+                f"unknown baseline for graphs {rival!r:.60}; choose from {', '.join(RIVALS)}"
+            )
+    return {PLAIN: model.lower() if isinstance(model, str) else model, **baselines}
+
+
+def choose_splits(
+    graph: Graph, entries: Mapping[str, Entry], count: int | None, seed: int
+) -> tuple[list[Split], str]:
+    """The splits, and a phrase that says where they come from."""
+    if count is not None and count > MOST_SPLITS:
+        raise InputError(f"splits must be at most {MOST_SPLITS}; got {count}")
+    if any(isinstance(entry, nn.Module) for entry in entries.values()):
+        if count not in (None, 1) or len(graph.splits) > 1:
+            raise InputError(
+                "a model of your own was trained on one split: give the data that split's masks "
+                "alone, and leave out `splits`"
+            )
+        if graph.splits:
+            return [graph.splits[0]], "the data's own split"
+        return [Split(NO_FLIPS, NO_FLIPS, (graph.labels >= 0).nonzero()[:, 0])], "no split"
+    count = count or max(DEFAULT_SPLITS * (len(graph.splits) < 2), len(graph.splits))
+    if graph.splits:
+        splits = [graph.splits[index % len(graph.splits)] for index in range(count)]
+        return splits, f"the data's own, with {count} training seed{'s' * (count > 1)}"
+    splits = [random_split(graph, derive_seed(seed, "split", index)) for index in range(count)]
+    if not len(splits[0].test):
+        raise InputError("no class has the three labelled nodes that a split needs")
+    return splits, f"{count} at random, with 10% of each class to train and 10% to validate"
+
+
+@dataclass
+class Lineup:
+    graph: Graph
+    entries: Mapping[str, Entry]
+    splits: list[Split]
+    limit: int | None
+    seed: int
+    device: torch.device
+    folder: Path | None
+    _latest: dict[int, dict[str, nn.Module]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        can_train = all(len(split.train) for split in self.splits)
+        if not can_train and any(isinstance(entry, str) for entry in self.entries.values()):
+            raise InputError("the data marks no training nodes, so no model can be trained on it")
+        # No defence of the edges is worth having if ignoring them does better.
+        if can_train and BLIND not in self.entries.values():
+            self.entries = {**self.entries, BLIND: self.entries.get(BLIND, BLIND)}
+
+    def target(self, index: int) -> Target:
+        nodes = self.splits[index].test
+        nodes = nodes[sample(len(nodes), self.limit, derive_seed(self.seed, "sample", index))]
+        return Target(len(self.graph.labels), self.graph.pairs, nodes, self.graph.labels[nodes])
+
+    def models(self, index: int) -> dict[str, nn.Module]:
+        if index not in self._latest:
+            self._latest = {
+                index: {name: self._model(e, index) for name, e in self.entries.items()}
+            }
+        return self._latest[index]
+
+    def _model(self, entry: Entry, index: int) -> nn.Module:
+        if isinstance(entry, nn.Module):
+            return plain_copy(entry).cpu()
+        cache = self.folder and self.folder / MODELS_FOLDER / f"{entry}-{index}.safetensors"
+        seed = derive_seed(self.seed, "training", index)
+        return trained(entry, self.graph, self.splits[index], seed, self.device, cache)

@@ -1,0 +1,10 @@
+import pytest
+
+from proattention.evaluation.graph import _training
+
+
+@pytest.fixture(autouse=True, scope="module")
+def brief_training():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_training, "EPOCHS", 12)
+        yield

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,8 @@ _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "te
 _SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "validation")
 _UNKNOWN = ("", "na", "n/a", "nan", "null", "#n/a", "?", "-", "-1")
 _TRUTH = {"true": 1.0, "false": 0.0}
+_COMMENT = re.compile(r"#+(\s|$)")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
 
 
@@ -100,7 +101,7 @@ def _read(kind: str, source: Any, encoding: str | None) -> Table:
         table = read_table(source, encoding=encoding)
     except InputError as error:
         raise InputError(f"{kind}: {error}") from error
-    table.rows = [row for row in table.rows if not "".join(row.cells[:2]).startswith("#")]
+    table.rows = [row for row in table.rows if not _COMMENT.match("".join(row.cells[:2]))]
     if not table.rows:
         raise InputError(f"The table of {kind} has no rows.")
     for number, reason in table.skipped:
@@ -221,15 +222,27 @@ def _end_columns(table: Table) -> list[int]:
 def _features(table: Table, columns: Sequence[int]) -> np.ndarray:
     if not columns:
         raise InputError("The table of nodes has no columns of features.")
-    number = cache(lambda cell: _TRUTH.get(cell.lower(), as_number(cell)))
-    features = np.array([[number(row.cells[i]) for i in columns] for row in table.rows], float)
+    cells = dict.fromkeys(row.cells[i] for row in table.rows for i in columns)
+    numbers = {cell: _TRUTH.get(cell.lower(), as_number(cell)) for cell in cells}
+    _check_separators([cell for cell, number in numbers.items() if number is not None])
+    features = np.array([[numbers[row.cells[i]] for i in columns] for row in table.rows], float)
     for place, column in np.argwhere(np.isnan(features))[:1]:
         row, column = table.rows[place], columns[column]
         raise InputError(
             f"Row {row.number} of the nodes has {quote(row.cells[column])} in the column "
-            f"{quote(table.columns[column])}, where a feature must be a number."
+            f"{quote(table.columns[column])}, where a feature must be a number. Correct it, or "
+            "remove the column."
         )
     return features
+
+
+def _check_separators(cells: Sequence[str]) -> None:
+    commas = [cell for cell in cells if "," in cell]
+    if commas and (all(map(_THOUSANDS.fullmatch, commas)) or any("." in cell for cell in cells)):
+        raise InputError(
+            f"It is unclear whether the comma in the feature {quote(commas[0])} marks decimals or "
+            "thousands. Save the nodes with decimal points and no separator of thousands."
+        )
 
 
 def _labels(cells: Sequence[str]) -> np.ndarray:

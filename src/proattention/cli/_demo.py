@@ -1,7 +1,8 @@
 """`proattention demo`."""
 
 from functools import partial
-from importlib.resources import as_file, files
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -17,12 +18,31 @@ Model: {MODEL} (a 270 MB download, once)
 Data: review sentences from UCI Sentiment Labelled Sentences (Kotzias et al. 2015, CC BY 4.0)
 An attacker puts typos in up to 15% of the words, against the plain model and the defended one.
 """
+IMAGE_MODEL = "google/vit-base-patch16-224"
+IMAGE_INTRODUCTION = f"""\
+Model: {IMAGE_MODEL} (a 350 MB download, once)
+Data: eight Flickr photos (CC BY 2.0), whose authors are named in {{credits}}
+An attacker shifts each pixel by up to 1 or 4 of its 255 levels. On a CPU this takes minutes.
+"""
 
 
-def demo(limit: Limit = ROWS, seed: Seed = 0, out: Out = None, device: Device = None) -> None:
-    """Defend a sentiment model, attack it on 50 bundled reviews, and print what that shows."""
-    typer.echo(INTRODUCTION, err=True)
-    limits = Limits(max_words_changed=0.15)
-    with as_file(files(__package__) / "bundled" / "reviews.tsv") as data:
-        run = partial(evaluate, MODEL, data, limits=limits, limit=limit, seed=seed, device=device)
-        show_run(partial(run, out=out), out)
+def demo(
+    images: Annotated[
+        bool, typer.Option("--images", help="Attack a vision transformer on 8 photos instead.")
+    ] = False,
+    limit: Limit = ROWS,
+    seed: Seed = 0,
+    out: Out = None,
+    device: Device = None,
+) -> None:
+    """Defend a sentiment model, attack it on 60 bundled reviews, and print what that shows."""
+    run = partial(evaluate, limit=limit, seed=seed, out=out, device=device)
+    bundled = Path(__file__).with_name("bundled")
+    if images:
+        photos = bundled / "photos.csv"
+        typer.echo(IMAGE_INTRODUCTION.format(credits=photos), err=True)
+        show_run(partial(run, IMAGE_MODEL, photos, epsilon=["1/255", "4/255"]), out)
+    else:
+        typer.echo(INTRODUCTION, err=True)
+        limits = Limits(max_words_changed=0.15)
+        show_run(partial(run, MODEL, bundled / "reviews.tsv", limits=limits), out)

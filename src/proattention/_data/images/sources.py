@@ -21,7 +21,7 @@ from proattention._errors import InputError
 
 _ENDINGS = r"\.(jpe?g|jfif|png|webp|bmp|gif|tiff?|p[bgp]m|avif|heic)"
 _IMAGE_NAME = re.compile(_ENDINGS + "$", re.IGNORECASE)
-_IMAGE_CELL = re.compile(rf"\w{_ENDINGS}[\"']?([,;\t\r]|$| \d+\r?$)".encode(), re.IGNORECASE)
+_IMAGE_CELL = re.compile(rf"\S{_ENDINGS}[\"']?([,;\t\r]|$| \d+\r?$)".encode(), re.IGNORECASE)
 _NOT_IMAGES = {*SUFFIXES, ".db", ".ini", ".md", ".xml"}
 _LIST_NAMES = ("labels", "metadata")
 _FILE_COLUMNS = ("file", "filename", "path", "filepath", "image", "imagepath", "img")

@@ -11,7 +11,7 @@ from ._protocol import Rngs, Victim
 from ._spaces import LINF, Ball, each
 
 FIRST_SHARE = 0.8  # of the image, that a square covers
-HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # queries, of a run of 10,000
+HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # the queries after which it halves
 TILES = 5  # along the shorter side, in the start for L2
 
 
@@ -29,7 +29,7 @@ def square(victim: Victim, ball: Ball, rngs: Rngs, *, queries: int) -> None:
     for query in range(1, queries):
         if victim.finished:
             return
-        share = FIRST_SHARE / 2 ** bisect_left(HALVINGS, query * 10_000 / queries)
+        share = FIRST_SHARE / 2 ** bisect_left(HALVINGS, query)
         side = min(max(round(math.sqrt(share * height * width)), 1), height, width)
         proposed = changes.copy()
         for change, rng in zip(proposed, rngs, strict=True):

@@ -55,16 +55,23 @@ def prepare_for(model: nn.Module, processor: Any, side: int | None) -> Preparati
     if processor is None and timm:
         return _as_timm(model, timm, side)
     if processor is None and not hasattr(model, "main_input_name"):
-        size = None if side is None else (side, side)
-        resize = to_tensor if size is None else partial(_crop, size=size)
-        return Preparation(_channels(model), size, resize, None)
-    if side is not None:
-        raise InputError("this model's image processor sets the size; leave out --image-size")
+        return _sized(_channels(model), side, None)
     if processor is None and not (processor := model.name_or_path):
         raise InputError("this model was not loaded from anywhere, so pass its processor too")
     if isinstance(processor, (str, os.PathLike)):
         processor = load_image_processor(os.path.expanduser(processor))  # noqa: PTH111
-    return _as_processor(processor, _channels(model))
+    preparation = _as_processor(processor, _channels(model))
+    if not (getattr(processor, "do_resize", True) or getattr(processor, "do_center_crop", None)):
+        return _sized(preparation.channels, side, preparation.normalisation)
+    if side is not None:
+        raise InputError("this model's image processor sets the size; leave out --image-size")
+    return preparation
+
+
+def _sized(channels: int, side: int | None, normalisation: Normalisation | None) -> Preparation:
+    if side is None:
+        return Preparation(channels, None, to_tensor, normalisation)
+    return Preparation(channels, (side, side), partial(_crop, size=(side, side)), normalisation)
 
 
 def _channels(model: nn.Module) -> int:
@@ -134,7 +141,11 @@ def _as_processor(processor: Any, channels: int) -> Preparation:
         raise InputError(f"the image processor cannot be used: {cause}") from error
     scale, order = gains.sum(0), gains.abs().argmax(0)
     normalisation = Normalisation(scale.tolist(), shift.tolist(), order.tolist())
-    size = (height, width) if getattr(processor, "do_resize", True) else None
-    return Preparation(
-        channels, size, lambda image: normalisation.undo(process(image)), normalisation
-    )
+
+    def resize(image: Any) -> Tensor:
+        pixels = normalisation.undo(process(image))
+        # Some processors keep an image's proportions, and a batch needs one size.
+        top, left = (pixels.shape[1] - height) // 2, (pixels.shape[2] - width) // 2
+        return pixels[:, top : top + height, left : left + width]
+
+    return Preparation(channels, (height, width), resize, normalisation)

@@ -54,7 +54,9 @@ def draw_sample(
 ) -> Sample:
     """An unreadable image gives its place to the next one drawn."""
     examples, digest = match.dataset.examples, hashlib.sha256()
-    chosen, unreadable, sizes = [], [], {}
+    chosen: list[int] = []
+    unreadable: list[Record] = []
+    sizes: dict[tuple[int, ...], str] = {}
     everything = limit is None or limit >= len(examples)
     for index in range(len(examples)) if everything else shuffled(len(examples), seed).tolist():
         row, (file,), _ = examples[index]

@@ -73,9 +73,8 @@ def _input_of(model: Any) -> Domain | None:
             config = read_config(os.path.expanduser(model), {})  # noqa: PTH111 (Path's may raise)
         except InputError:
             return None
-        if "pretrained_cfg" in config or "ForImageClassification" in str(
-            config.get("architectures")
-        ):
+        classes = str(config.get("architectures"))
+        if "pretrained_cfg" in config or "ForImageClassification" in classes:
             return IMAGES
         return TEXT if "vocab_size" in config else None
     if not isinstance(model, nn.Module):  # a pipeline

@@ -76,6 +76,18 @@ def test_a_timm_model_is_prepared_as_timm_does(name):
     assert (report.accuracy("clean", "plain"), report.accuracy("worst")) == (1, 0)
 
 
+def test_a_timm_model_is_loaded_by_name(tmp_path):
+    timm = pytest.importorskip("timm")
+    model = timm.create_model("test_vit", num_classes=3).eval()
+    timm.models.save_for_hf(
+        model, tmp_path, {"label_names": fakes.COLOURS}, safe_serialization=True
+    )
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    label = fakes.COLOURS[model(transform(PHOTO)[None]).argmax()]
+    report = pa.evaluate(tmp_path, [(PHOTO, label)], epsilon="64/255", progress=False)
+    assert (report.accuracy("clean", "plain"), report.accuracy("worst")) == (1, 0)
+
+
 def test_the_work_can_be_sent_to_a_clusters_workers():
     processor = transformers.ViTImageProcessorPil(size=SMALL)
     options = {"processor": processor, "epsilon": 0.5}

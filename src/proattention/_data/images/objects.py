@@ -19,11 +19,12 @@ def holds_images(data: Any) -> bool:
     if _is_pair_of_columns(data):
         return True
     try:
-        first = data[0]
-    except (TypeError, LookupError):
+        first = None if isinstance(data, Mapping) else data[0]
+    except (TypeError, LookupError, NotImplementedError):
         return False
-    cells = first.values() if isinstance(first, Mapping) else first
-    return isinstance(first, Mapping | tuple | list) and any(map(_is_image, cells))
+    if isinstance(first, Mapping):
+        first = list(first.values())
+    return isinstance(first, tuple | list) and any(map(_is_image, first))
 
 
 def _is_image(value: Any) -> bool:
@@ -51,7 +52,8 @@ def read_objects(
         return _table(labels, "images and labels", ()), lambda row: images[row - 1]
     if isinstance(data, Mapping) or not (isinstance(data, Iterable) or hasattr(data, "__len__")):
         raise InputError(f"Data of type {type(data).__name__!r} cannot be read. {_EXPECTED}")
-    rows = data if hasattr(data, "__getitem__") and hasattr(data, "__len__") else list(data)
+    is_indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
+    rows: Any = data if is_indexed else list(data)
     if not len(rows):
         raise InputError("There are no rows of data.")
     check_shape(len(rows))

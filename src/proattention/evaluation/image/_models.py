@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._errors import InputError
-from ..._loading import load_any
+from ..._loading import load_any, read_config
 from ..._robustify import differentiated, disabled
 from ..._settings import Gradient
 from ...attacks._pretrained import load_pretrained
@@ -31,7 +31,7 @@ def open_model(model: Any) -> tuple[nn.Module, Any]:
     if isinstance(model, (str, os.PathLike)):
         name = os.path.expanduser(model)  # noqa: PTH111 (Path's raises for an unknown user)
         kind = "AutoModelForImageClassification"
-        return load_pretrained(name, kind, "image classifier", load_any), None
+        return load_pretrained(name, kind, "image classifier", _load), None
     if isinstance(model, nn.Module):
         return model, None
     if isinstance(getattr(model, "model", None), nn.Module):
@@ -40,6 +40,13 @@ def open_model(model: Any) -> tuple[nn.Module, Any]:
         "the model must be a torch.nn.Module, a pipeline, a Hub name or a folder; "
         f"got {type(model).__name__}"
     )
+
+
+def _load(name: str, kind: Any, **options: Any) -> Any:
+    # timm saves the number of classes twice, and transformers would pass both on and fail.
+    if isinstance(arguments := read_config(name, {}).get("model_args"), dict):
+        options["model_args"] = {k: v for k, v in arguments.items() if k != "num_classes"}
+    return load_any(name, kind, **options)
 
 
 @dataclass(frozen=True)

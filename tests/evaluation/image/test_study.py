@@ -108,6 +108,7 @@ def test_broken_gradients_are_flagged_and_gain_nothing_in_the_worst_case():
         == failed(report, "nan")
         == {"gradient", "unbounded", "transfer"}
     )
+    assert "Masking checks: 8 failed" in str(report)
     assert failed(report, "backwards") == {"unbounded", "transfer"}
     assert failed(report, "robust") == set()
 

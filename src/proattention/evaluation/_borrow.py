@@ -75,11 +75,20 @@ def describe_defence(model: nn.Module) -> tuple[Record, list[str]]:
 
 
 def fingerprint(model: nn.Module) -> str:
-    """Tells models apart by a sample of every weight, wherever they were loaded from."""
+    """Tells models apart by a sample of every weight and buffer, wherever they came from."""
     digest = hashlib.sha256()
-    for name, weight in model.named_parameters():
+    for name, weight in (*model.named_parameters(), *_telling_buffers(model)):
         digest.update(f"{name} {tuple(weight.shape)} {weight.dtype}".encode())
         if not weight.is_meta:  # offloaded weights have no values here
-            values = weight.detach().flatten()[:: weight.numel() // WEIGHTS_SAMPLED + 1]
+            dense = weight if weight.layout == torch.strided else weight.to_sparse()._values()
+            values = dense.detach().flatten()[:: dense.numel() // WEIGHTS_SAMPLED + 1]
             digest.update(values.float().cpu().numpy().tobytes())
     return digest.hexdigest()
+
+
+def _telling_buffers(model: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    """All but unsaved tables of indices, which come and go between releases of a library."""
+    for path, module in model.named_modules():
+        for name, buffer in module.named_buffers(recurse=False):
+            if buffer.is_floating_point() or name not in module._non_persistent_buffers_set:
+                yield f"{path}.{name}", buffer

@@ -58,7 +58,8 @@ def render(report: Mapping[str, Any]) -> Group:
     if report["settings"]["attacks"]:
         parts.append(_efforts(report))
     if checks := report.get("checks"):
-        tried, failed = sum(c["tried"] > 0 for c in checks), sum(not c["passed"] for c in checks)
+        outcomes = [check["passed"] for check in checks if check["tried"]]
+        tried, failed = len(outcomes), outcomes.count(False)
         parts.append(plain_text(f"Masking checks: {failed} failed, of {tried} that had survivors."))
     latencies = ", ".join(f"{name} {ms:.1f}" for name, ms in report["latency_ms"].items())
     each = "pass over the graph" if report["settings"].get("task") == "graphs" else "example"

@@ -33,7 +33,9 @@ def without_pictures(report):
 def failed(report, defence):
     checks = report.to_dict()["checks"]
     return {
-        check["check"] for check in checks if check["defence"] == defence and not check["passed"]
+        check["check"]
+        for check in checks
+        if check["defence"] == defence and check["passed"] is False
     }
 
 
@@ -110,7 +112,31 @@ def test_broken_gradients_are_flagged_and_gain_nothing_in_the_worst_case():
     )
     assert "Masking checks: 8 failed" in str(report)
     assert failed(report, "backwards") == {"unbounded", "transfer"}
-    assert failed(report, "robust") == set()
+    on_robust = [check for check in report.to_dict()["checks"] if check["defence"] == "robust"]
+    assert {(check["tried"], check["passed"]) for check in on_robust} == {(0, None)}
+
+
+def test_a_patch_that_a_broken_gradient_misleads_is_flagged_and_searched_harder():
+    options = {"patch_size": 2, "attack_steps": 3, "baselines": "scrambled"}
+    report = evaluate("patch", fakes.photos(6, leads=(12, 12, 40)), **options)
+    assert report.accuracy("patch", "scrambled") > report.accuracy("worst", "scrambled")
+    assert any(text.startswith("Transfer beats the direct attack") for text in report.warnings)
+    assert any(text.startswith("Stronger searches") for text in report.warnings)
+    assert "optimistic" in report.headline
+    *_, survivor = report.examples()
+    assert "patch-margin" in {attempt["attack"] for attempt in survivor["attempts"]}
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+def test_a_model_with_another_buffer_does_not_resume(tmp_path, persistent):
+    model = fakes.Colours()
+    model.register_buffer("mean", torch.zeros(3), persistent=persistent)
+    model.register_buffer("links", torch.eye(3).to_sparse())
+    for _ in range(2):
+        evaluate("none", model=model, out=tmp_path)
+    model.mean += 0.5
+    with pytest.raises(ValueError, match=r"other settings \(model"):
+        evaluate("none", model=model, out=tmp_path)
 
 
 def test_random_search_exposes_a_model_whose_plain_gradient_is_broken_too():
@@ -196,7 +222,13 @@ def test_a_stopped_run_resumes_and_other_settings_are_refused(tmp_path, monkeypa
     resumed = evaluate(data=data, out=tmp_path, **QUICK)
     assert resumed.to_dict()["timing"]["examples_resumed"] == 2
     assert without_pictures(resumed) == without_pictures(evaluate(data=data, **QUICK))
-    for change in ({"epsilon": "8/255"}, {"norm": "l2"}, {"data": (data[0].flip(3), data[1])}):
+    nearly = {"epsilon": 10 / 255 - 1e-12}  # has the same label
+    for change in (
+        nearly,
+        {"epsilon": "8/255"},
+        {"norm": "l2"},
+        {"data": (data[0].flip(3), data[1])},
+    ):
         with pytest.raises(ValueError, match="other settings"):
             evaluate(out=tmp_path, **QUICK | {"data": data} | change)
 

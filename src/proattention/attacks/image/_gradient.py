@@ -43,7 +43,9 @@ def apgd(
         _climb(victim, ball, ball.random(victim.images, rngs), 2 * ball.radius, steps, margin)
 
 
-def patch(victim: Victim, space: OnePatch, rngs: Rngs, *, steps: int, restarts: int) -> None:
+def patch(
+    victim: Victim, space: OnePatch, rngs: Rngs, *, steps: int, restarts: int, margin: bool = False
+) -> None:
     """APGD inside the square with the largest gradient; each restart takes the next largest.
 
     Squares lie on a grid of their own size, so one of a ViT's patch size takes over one token.
@@ -56,7 +58,7 @@ def patch(victim: Victim, space: OnePatch, rngs: Rngs, *, steps: int, restarts: 
         cell = order[:, restart % order.shape[1]]
         mask = space.mask(cell // columns * space.side, cell % columns * space.side, gradient)
         region = _Region(1, mask=mask)
-        _climb(victim, region, region.random(victim.images, rngs), PATCH_FIRST_STEP, steps, False)
+        _climb(victim, region, region.random(victim.images, rngs), PATCH_FIRST_STEP, steps, margin)
 
 
 @dataclass(frozen=True, kw_only=True)

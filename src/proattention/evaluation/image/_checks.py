@@ -103,13 +103,13 @@ def _describe(
     if not tried:
         sentence = f"At {budget.label}, no survivor was left to try it on"
     sentence += "." if passed else f": {meaning}."
-    counts = {"failed": failed, "tried": tried, "passed": passed}
+    counts = {"failed": failed, "tried": tried, "passed": passed if tried else None}
     return {"check": check, "defence": defence, **budget.columns(), **counts, "sentence": sentence}
 
 
 def masking_warnings(checks: Sequence[Record]) -> Iterator[str]:
     for name in dict.fromkeys(check["defence"] for check in checks):
-        found = [c["sentence"] for c in checks if c["defence"] == name and not c["passed"]]
+        found = [c["sentence"] for c in checks if c["defence"] == name and c["passed"] is False]
         if found and name == PLAIN:
             yield (
                 "The plain model's gradients look masked, so every figure may be too high, even "

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from ...attacks._protocol import DIRECT, STRONGER
-from ...attacks.image._gradient import apgd, fgsm, pgd
+from ...attacks.image._gradient import apgd, fgsm, patch, pgd
 from ...attacks.image._protocol import Threat
+from ...attacks.image._spaces import OnePatch
 from ...attacks.image._square import square
 from .._budgets import Budget
 from .._task import PLAIN, Record
@@ -19,7 +20,7 @@ ONE_STEP = Threat("fgsm", fgsm, steps=1)
 NO_GRADIENT = Threat("square", partial(square, queries=CHECK_QUERIES))
 # A random start as large as the image would win with no help from the gradient.
 UNBOUNDED = Threat("unbounded", partial(pgd, steps=UNBOUNDED_STEPS, noisy=False))
-LONGER = "apgd-margin"
+MARGIN = "-margin"  # ends the name of a longer search on the margin
 
 Among = Callable[[Record], bool]
 
@@ -58,7 +59,9 @@ class Move:
         return same and attempt.get("gradient", EXACT) == self.gradient
 
     def shares_space(self, attempt: Record) -> bool:
-        return "budget" in attempt if self.budget else attempt["attack"] == self.threat.name
+        if self.budget:
+            return "budget" in attempt
+        return attempt["attack"].removesuffix(MARGIN) == self.threat.name.removesuffix(MARGIN)
 
 
 @dataclass(frozen=True)
@@ -79,16 +82,18 @@ class Plan:
 
     def moves(self, views: Views) -> Iterator[Move]:
         bounded = [threat for threat in self.threats if threat.space is None]
-        steps = min(max(LONGER_STEPS[0], *(2 * t.steps for t in bounded), 0), LONGER_STEPS[1])
-        longer = Threat(LONGER, partial(apgd, steps=steps, margin=True), steps=steps)
+        steps = _longer_steps(bounded)
+        longer = Threat(f"apgd{MARGIN}", partial(apgd, steps=steps, margin=True), steps=steps)
         probes = [p for p in self.probes if all(p.name != threat.name for threat in bounded)]
         for budget in self.budgets:
             yield from _by_every_gradient(bounded, budget, views)
-            yield from (Move(longer, budget, name, mode) for name in views for mode in views[name])
+            yield from _on_every_view(longer, budget, views)
             yield from (Move(probe, budget, name) for probe in probes for name in views)
         for threat in self.threats:
             if threat.space is not None:
                 yield from _by_every_gradient([threat], None, views)
+            if isinstance(threat.space, OnePatch):
+                yield from _on_every_view(_longer_patch(threat), None, views)
 
     def survived_gradients(self, record: Record, model: str) -> bool:
         """Whether a model survived the direct gradient attacks: the checks start from there."""
@@ -108,9 +113,24 @@ class Plan:
             return True  # the worst case
         if move.search == DIRECT:  # the direct figure, or transfer
             return move.target in (model, PLAIN) and stands(record, model, move.repeats)
-        checks = move.target == model and move.budget is not None and move.threat.name != LONGER
+        checks = move.target == model and move.threat in self.white_box
         untested = checks and stands(record, model, move.repeats)
         return untested and self.survived_gradients(record, model)
+
+
+def _longer_steps(threats: Sequence[Threat]) -> int:
+    twice = 2 * max((threat.steps for threat in threats), default=0)
+    return min(max(twice, LONGER_STEPS[0]), LONGER_STEPS[1])
+
+
+def _longer_patch(threat: Threat) -> Threat:
+    steps, places = _longer_steps([threat]), threat.limits["restarts"] + 1
+    search = partial(patch, steps=steps, restarts=places, margin=True)
+    return Threat(threat.name + MARGIN, search, threat.space, steps)
+
+
+def _on_every_view(threat: Threat, budget: Budget | None, views: Views) -> Iterator[Move]:
+    return (Move(threat, budget, name, mode) for name in views for mode in views[name])
 
 
 def _by_every_gradient(

@@ -136,6 +136,7 @@ def _study(
         "defence": defence["config"],
         "examples": sample.digest,
         "outputs": sample.match.groups,
+        "budgets": [budget.value for budget in plan.budgets],  # their labels are rounded
     }
     warnings += [*about_unreadable(sample.unreadable), *_about_mixing(plan)]
     return Study(

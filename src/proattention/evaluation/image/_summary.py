@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from ..._data import LabelMatch, doubt_labels
+from ...attacks.image._spaces import OnePatch
 from .. import _verdicts
 from .._budgets import figures
-from .._tally import CLEAN, WORST, Layout, Tally
-from .._task import Read, Record
-from ._checks import at_budget, masking_warnings, run_checks
+from .._tally import CLEAN, WORST, Layout, Tally, transfer_of
+from .._task import PLAIN, Read, Record
+from ._checks import TOLERATED_SHARE, at_budget, masking_warnings, run_checks
 from ._plan import Plan
 from ._trial import worst_of
 
@@ -52,10 +53,40 @@ def summarise(plan: Plan, layout: Layout, match: LabelMatch, read: Read) -> Reco
         *filter(None, [doubt_labels(match, last.targets, last.plain_guesses)]),
         *masking_warnings(checks),
         *_about_attempts(last),
-        *(text for budget in plan.budgets for text in _about_search(tallies[budget], budget.label)),
+        *_about_transfer(last, plan),
+        *(text for b in plan.budgets for text in _about_search(tallies[b], f" at {b.label}")),
+        *([] if tallies or not plan.threats else _about_search(last, "")),
         *_verdicts.about_room(first, "A smaller --epsilon" if tallies else "A weaker attack"),
     ]
+    content["headline"] += _caveat(plan)
     return content | {"warnings": warnings, "checks": checks}
+
+
+def _caveat(plan: Plan) -> str:
+    if any(isinstance(threat.space, OnePatch) for threat in plan.threats):
+        return " The patch was tried in only a few places, so this is optimistic."
+    if plan.threats and not plan.budgets:
+        return " Only fixed corruptions were tried, so this says nothing of an attacker."
+    return ""
+
+
+def _beats(tally: Tally, defence: str, key: str, other: str) -> bool:
+    """Whether one attack leaves clearly fewer examples than another."""
+    gap = tally.correct(defence, other) - tally.correct(defence, key)
+    return gap > max(1, TOLERATED_SHARE * tally.n)
+
+
+def _about_transfer(tally: Tally, plan: Plan) -> Iterator[str]:
+    """For the attacks that the masking checks do not cover."""
+    for attack in (threat.name for threat in plan.threats if threat not in plan.white_box):
+        for name in tally.defences:
+            if name != PLAIN and _beats(tally, name, transfer_of(attack), attack):
+                direct, moved = (tally.correct(name, key) for key in (attack, transfer_of(attack)))
+                yield (
+                    f"Transfer beats the direct attack on {_verdicts.subject(name)}: {attack} "
+                    f"leaves {direct / tally.n:.1%} directly, but {moved / tally.n:.1%} when aimed "
+                    "at the plain model. Its scores or gradients look masked. Trust the worst case."
+                )
 
 
 def _about_attempts(tally: Tally) -> Iterator[str]:
@@ -65,16 +96,16 @@ def _about_attempts(tally: Tally) -> Iterator[str]:
         yield from _verdicts.about_answers(tally, name)
 
 
-def _about_search(tally: Tally, budget: str) -> Iterator[str]:
+def _about_search(tally: Tally, where: str) -> Iterator[str]:
     """Warn where the named attacks alone were far from the worst case."""
     gaps = [
-        f"{name} {worst / tally.n:.1%} against {direct / tally.n:.1%}"
+        f"{name} {tally.correct(name, WORST) / tally.n:.1%} against "
+        f"{min(tally.correct(name, attack) for attack in tally.attacks) / tally.n:.1%}"
         for name in tally.defences
-        if (direct := min(tally.correct(name, attack) for attack in tally.attacks))
-        > (worst := tally.correct(name, WORST)) + max(1, 0.02 * tally.n)
+        if all(_beats(tally, name, WORST, attack) for attack in tally.attacks)
     ]
     if gaps:
         yield (
-            f"At {budget}, stronger searches and pooled images beat the direct attack "
+            f"Stronger searches and pooled images beat the direct attack{where} "
             f"({'; '.join(gaps)}). The direct figures overstate robustness."
         )

@@ -35,10 +35,8 @@ UNIT = "share of edges flipped"
 
 @contextmanager
 def open_study(request: Request) -> Iterator[Study]:
-    attacks, entries = (
-        check_attacks(request.attacks),
-        check_entries(request.model, request.baselines),
-    )
+    attacks = check_attacks(request.attacks)
+    entries = check_entries(request.model, request.baselines)
     budgets = parse_budgets(request.options.get("epsilon", DEFAULT_BUDGET)) if attacks else []
     device = request.place() or _home_of(request.model)
     graph = read_graph(request.data, **request.given("label_column", "subset", "encoding"))

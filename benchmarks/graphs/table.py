@@ -45,7 +45,7 @@ def main() -> None:
 
 def as_rows(content: dict) -> str:
     """JSON with a line for each figure, rounded to what it can mean."""
-    content = json.loads(json.dumps(content), parse_float=lambda text: round(float(text), 4))
+    content = json.loads(json.dumps(content), parse_float=lambda text: round(float(text), 6))
     for verdict in content["verdicts"]:
         del verdict["sentence"]
     entries = []

@@ -6,8 +6,9 @@ from torch_geometric.nn import GAT, MLP, GATConv, GCNConv, SAGEConv, Sequential
 import proattention as pa
 from proattention._errors import InputError
 from proattention._ops import sparse
+from proattention.evaluation.graph import _views
 from proattention.evaluation.graph._networks import NETWORKS
-from tests.evaluation.graph.samples import Net, fitted, run, small_graph
+from tests.evaluation.graph.samples import NODES, Net, fitted, run, small_graph
 
 
 class TakesData(Net):
@@ -18,6 +19,18 @@ class TakesData(Net):
 class KeepsItsGraph(Net):
     def forward(self, x, edge_index):
         return super().forward(x, small_graph().edge_index)
+
+
+class Prunes(Net):
+    """Drops every edge that the clean graph lacks, as a filter on similarity nearly does."""
+
+    def __init__(self):
+        super().__init__()
+        self.known = torch.zeros(NODES, NODES, dtype=torch.bool)
+        self.known[tuple(small_graph().edge_index)] = True
+
+    def forward(self, x, edge_index):
+        return super().forward(x, edge_index[:, self.known[tuple(edge_index)]])
 
 
 class CountsNeighbours(Net):
@@ -81,6 +94,14 @@ def test_a_layer_without_edge_weights_needs_the_search_without_gradients():
         run(Net(SAGEConv))
     report = run(Net(SAGEConv), attacks="swaps")
     assert report.accuracy("swaps", budget=0.1) < report.accuracy("clean")
+
+
+def test_a_model_that_prunes_unlikely_edges_is_still_attacked(monkeypatch):
+    monkeypatch.setattr(_views, "_PROBES", 5)  # so that none is a real edge
+    report = run(fitted(Prunes), baselines={"rival": fitted(Prunes)}, attack_steps=2)
+    efforts = {row["defence"]: row["queries"] for row in report.results if row["attack"] == "pgd"}
+    assert efforts["rival"] > 0
+    assert report.accuracy("worst", "rival", budget=0.1) < report.accuracy("clean", "rival")
 
 
 def test_rivals_of_your_own():

@@ -58,7 +58,7 @@ def test_stored_graphs_replay_on_the_stored_model(finished):
     report, folder = finished
     data, unit = small_graph(), units(folder)[-1]
     model = NETWORKS["gat"](80, 4).eval()
-    model.load_state_dict(load_file(folder / "models/gat-1.safetensors"))
+    model.load_state_dict(load_file(next(folder.glob("models/gat-1-*.safetensors"))))
     pa.robustify(model, "mcp")
     nodes = [record["row"] for record in report.examples() if record["input"]["split"] == 1]
     clean = {(i, j) for i, j in data.edge_index.T.tolist() if i < j}
@@ -101,6 +101,12 @@ def test_a_cut_run_resumes_to_the_same_report_without_training(finished, tmp_pat
 def test_other_settings_do_not_resume(finished, change):
     with pytest.raises(InputError, match="other settings"):
         whole_run(finished[1], **change)
+
+
+def test_weights_left_by_another_seed_are_not_loaded(finished, tmp_path):
+    shutil.copytree(finished[1] / "models", tmp_path / "models")
+    options = {"data": small_graph(masks=False), "attacks": "none", "splits": 1, "seed": 1}
+    assert run("gat", out=tmp_path, **options).results == run("gat", **options).results
 
 
 def test_work_survives_the_trip_to_a_worker(monkeypatch):

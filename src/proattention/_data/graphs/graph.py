@@ -102,7 +102,7 @@ def assemble(parts: Parts, name: str, subset: str | None) -> Graph:
         pairs=torch.from_numpy(pairs),
         labels=torch.from_numpy(labels),
         classes=classes,
-        ids=[ids[node] for node in np.flatnonzero(kept)],
+        ids=[ids[node] for node in np.flatnonzero(kept).tolist()],
         splits=_splits(parts.masks, kept, labels != UNLABELLED),
         name=name,
         description="; ".join([f"{name}: {parts.note}", *changes, sizes]),

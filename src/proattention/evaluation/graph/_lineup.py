@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -102,9 +103,15 @@ class Lineup:
             }
         return self._latest[index]
 
+    @cached_property
+    def _origin(self) -> str:
+        """In file names, so that weights from another graph or seed are never loaded."""
+        return f"{derive_seed(self.seed, self.graph.digest()):08x}"
+
     def _model(self, entry: Entry, index: int) -> nn.Module:
         if isinstance(entry, nn.Module):
             return plain_copy(entry).cpu()
-        cache = self.folder and self.folder / MODELS_FOLDER / f"{entry}-{index}.safetensors"
+        name = f"{entry}-{index}-{self._origin}.safetensors"
+        cache = self.folder and self.folder / MODELS_FOLDER / name
         seed = derive_seed(self.seed, "training", index)
         return trained(entry, self.graph, self.splits[index], seed, self.device, cache)

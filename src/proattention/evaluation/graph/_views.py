@@ -111,7 +111,8 @@ def reads_edges(name: str, view: View, target: Target, classes: int, gradients: 
         raise InputError(f"the {name} model has {clean.shape[1]} outputs for {classes} classes")
     if not clean.isfinite().any():
         raise InputError(f"the {name} model's output on the clean graph is not a number")
-    if torch.equal(clean, view(target.flipped(probes))):
+    # A model may prune unlikely edges such as the probes, so its real ones are taken away too.
+    if all(torch.equal(clean, view(target.flipped(flips))) for flips in (probes, target.edges[1:])):
         return False
     if gradients and not _follows_weights(view, target, probes, clean):
         layers = ", ".join(view.weighted.unreached[:5]) or "its own code, or randomness"

@@ -8,7 +8,8 @@ import numpy as np
 from torch import Tensor
 
 Model = Callable[[Tensor], Tensor]  # a batch of pixels from 0 to 1, to logits
-Rngs = Sequence[np.random.Generator]  # one for each image, so that batching changes no draw
+# One for each image, so that batching changes no draw. Quoted, as NumPy loads it on demand.
+Rngs = Sequence["np.random.Generator"]
 
 
 @runtime_checkable

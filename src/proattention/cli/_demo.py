@@ -35,7 +35,7 @@ def demo(
     out: Out = None,
     device: Device = None,
 ) -> None:
-    """Defend a sentiment model, attack it on 60 bundled reviews, and print what that shows."""
+    """Defend a sentiment model, attack it on bundled reviews, and print what that shows."""
     run = partial(evaluate, limit=limit, seed=seed, out=out, device=device)
     bundled = Path(__file__).with_name("bundled")
     if images:

@@ -1,5 +1,7 @@
 """What the custom ops of all back ends share."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,7 @@ CALL_SCHEMA = (
     "SymInt? first_diagonal, SymInt? last_diagonal, float scale, float? softcap, float dropout_p, "
     "float[] coefficients, int steps, str gradient"
 )
+TENSOR_FIELDS = 6  # a call's leading fields, which autograd must be handed to save
 
 
 def empty_output(call: Call, dtype: torch.dtype | None = None) -> Tensor:
@@ -19,6 +22,10 @@ def empty_output(call: Call, dtype: torch.dtype | None = None) -> Tensor:
     size = call.value.shape[3]
     strides = (queries * heads * size, size, heads * size, 1)
     return call.query.new_empty_strided((batch, heads, queries, size), strides, dtype=dtype)
+
+
+def refuse_second_derivative(ctx: Any, *grads: Any) -> None:
+    raise NotImplementedError('second derivatives of robust attention need backend="reference"')
 
 
 def is_jit_tracing() -> bool:

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from ..call import Call
-from ..custom_op import CALL_SCHEMA, empty_output
+from ..custom_op import CALL_SCHEMA, TENSOR_FIELDS, empty_output, refuse_second_derivative
 from . import passes
 
-_TENSOR_FIELDS = 6  # a call's leading fields, which autograd must be handed to save
 _DIFFERENTIABLE = ("query", "key", "value", "bias", "sinks")
 
 
@@ -53,8 +52,8 @@ def _backward_shapes(*arguments: Any) -> list[Tensor]:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:_TENSOR_FIELDS], inputs[-1])
-    ctx.options = inputs[_TENSOR_FIELDS:-1]
+    ctx.save_for_backward(*inputs[:TENSOR_FIELDS], inputs[-1])
+    ctx.options = inputs[TENSOR_FIELDS:-1]
     call = Call(*inputs[:-1])
     ctx.wanted = [n for n in _DIFFERENTIABLE if getattr(getattr(call, n), "requires_grad", False)]
 
@@ -66,9 +65,5 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return *(by_name.get(name) for name in Call._fields), None
 
 
-def _refuse_second_derivative(ctx: Any, *grads: Any) -> None:
-    raise NotImplementedError('second derivatives of robust attention need backend="reference"')
-
-
 _forward.register_autograd(_differentiate, setup_context=_save)
-_backward.register_autograd(_refuse_second_derivative)
+_backward.register_autograd(refuse_second_derivative)

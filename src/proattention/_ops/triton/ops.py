@@ -10,14 +10,13 @@ import torch
 from torch import Tensor
 
 from ..call import Call, recheck
-from ..custom_op import CALL_SCHEMA, empty_output
+from ..custom_op import CALL_SCHEMA, TENSOR_FIELDS, empty_output, refuse_second_derivative
 from ..tiled import passes as tiled
 from . import passes
 from .selfcheck import fault
 from .variant import features, inference_kernels, variant_of
 
 _FIELDS = len(Call._fields)
-_TENSOR_FIELDS = 6  # a call's leading fields, which autograd must be handed to save
 
 
 def infer(call: Call) -> Tensor:
@@ -89,10 +88,10 @@ def _backward_shapes(*arguments: Any) -> list[Tensor]:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs[:_TENSOR_FIELDS], *output[1:])
+    ctx.save_for_backward(*inputs[:TENSOR_FIELDS], *output[1:])
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)  # or the record would get gradients of zeros, as large as it
-    ctx.options = inputs[_TENSOR_FIELDS:]
+    ctx.options = inputs[TENSOR_FIELDS:]
     ctx.names = _differentiated(Call(*inputs[:_FIELDS]), inputs[-1])
 
 
@@ -105,9 +104,5 @@ def _differentiate(ctx: Any, grad: Tensor | None, *unused: None) -> tuple[Tensor
     return *(by_name.get(name) for name in Call._fields), None
 
 
-def _refuse_second_derivative(ctx: Any, *grads: Any) -> None:
-    raise NotImplementedError('second derivatives of robust attention need backend="reference"')
-
-
 training.register_autograd(_differentiate, setup_context=_save)
-_backward.register_autograd(_refuse_second_derivative)
+_backward.register_autograd(refuse_second_derivative)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ._errors import InputError
+from ._files import write_whole
 from ._penalties import Penalty, PerHead, named_penalty
 from ._settings import Backend, Gradient, PenaltyLike, Settings
 
@@ -96,11 +97,10 @@ class Config:
         """Write a JSON file, or proattention.json inside an existing folder."""
         target = Path(path).expanduser()
         target = (target / FILE_NAME if target.is_dir() else target).resolve()
-        partial = target.with_name(f".{target.name}.{os.getpid()}")
+        text = json.dumps(self.to_dict(), indent=2) + "\n"
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_text(json.dumps(self.to_dict(), indent=2) + "\n", encoding="utf-8")
-            partial.replace(target)
+            write_whole(target, lambda partial: partial.write_text(text, encoding="utf-8"))
         except OSError as error:
             raise InputError(f"cannot write the config {path}: {error.strerror}") from error
 

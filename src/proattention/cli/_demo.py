@@ -8,7 +8,7 @@ import typer
 
 from ..attacks.text import Limits
 from ..evaluation import evaluate
-from ._evaluate import Device, Limit, Out, Seed
+from ._options import Device, Limit, Out, Seed
 from ._output import show_run
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

@@ -1,37 +1,32 @@
 """`proattention evaluate`."""
 
-import re
-from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from .. import evaluation
-from .._config import Config
-from .._errors import InputError
-from .._penalties import PENALTIES, Penalty, named_penalty
 from ..attacks.text import Limits, Resources
+from ._options import (
+    ConfigFile,
+    Delta,
+    Device,
+    Gamma,
+    Layers,
+    Limit,
+    Out,
+    PenaltyName,
+    Seed,
+    Steps,
+    StepSize,
+    given,
+    panel,
+    read_defence,
+)
 from ._output import show_run
 
-MOST_LAYERS = 100_000
-
-
-def _panel(title: str) -> Any:
-    def option(help: str, metavar: str | None = None) -> Any:
-        return typer.Option(help=help, metavar=metavar, rich_help_panel=title, show_default=False)
-
-    return option
-
-
-_run, _attack, _defence, _data = map(_panel, ("Run", "Attack", "Defence", "Data"))
-_text, _images = map(_panel, ("Text only", "Images only"))
-
-Limit = Annotated[int | None, _run("Use this many rows, drawn at random.", "N")]
-Seed = Annotated[int, _run("Decides the sample and the attacks. Default: 0.", "N")]
-Out = Annotated[Path | None, _run("Folder for the reports. The same command resumes there.", "DIR")]
-Device = Annotated[str | None, _run("Such as cpu or cuda:1. Default: the GPU, if any.", "NAME")]
+_run, _attack, _defence, _data = map(panel, ("Run", "Attack", "Defence", "Data"))
+_text, _images = map(panel, ("Text only", "Images only"))
 
 
 def evaluate(
@@ -64,18 +59,13 @@ def evaluate(
     vectors: Annotated[str | None, _text("Word vectors as text, or 'bundled'.", "PATH")] = None,
     sentence_encoder: Annotated[str | None, _text("Default: all-MiniLM-L6-v2.", "MODEL")] = None,
     masked_lm: Annotated[str | None, _text("Default: bert-base-uncased.", "MODEL")] = None,
-    penalty: Annotated[
-        str | None,
-        _defence(f"{', '.join(PENALTIES)}. Default: the model's own, or a mild one.", "NAME"),
-    ] = None,
-    gamma: Annotated[float | None, _defence("For mcp and huber-mcp.", "G")] = None,
-    delta: Annotated[float | None, _defence("For huber and huber-mcp.", "D")] = None,
-    steps: Annotated[int | None, _defence("Reweighting steps. Default: 3.", "K")] = None,
-    step_size: Annotated[float | None, _defence("Above 0, at most 1. Default: 1.", "S")] = None,
-    layers: Annotated[str | None, _defence("Such as 0-2,5, or path globs.", "LIST")] = None,
-    config: Annotated[
-        Path | None, _defence("A proattention.json with the settings.", "FILE")
-    ] = None,
+    penalty: PenaltyName = None,
+    gamma: Gamma = None,
+    delta: Delta = None,
+    steps: Steps = None,
+    step_size: StepSize = None,
+    layers: Layers = None,
+    config: ConfigFile = None,
     baseline: Annotated[
         list[str] | None,
         _defence("Also measure 'scrambled', a useless control. Graphs: gcn, soft-median.", "NAME"),
@@ -117,16 +107,13 @@ def evaluate(
         min_sentence_similarity=min_sentence_similarity,
         beam_queries=beam_queries,
     )
-    encoders = _given(sentence_encoder=sentence_encoder, masked_lm=masked_lm)
+    encoders = given(sentence_encoder=sentence_encoder, masked_lm=masked_lm)
     run = partial(
         evaluation.evaluate,
         model,
         data,
         attack or None,
-        penalty=_penalty(penalty, config, _given(gamma=gamma, delta=delta)),
-        steps=steps,
-        step_size=step_size,
-        layers=None if layers is None else list(_layers(layers)),
+        **read_defence(penalty, gamma, delta, steps, step_size, layers, config),
         baselines=baseline or (),
         epsilon=epsilon,
         attack_steps=attack_steps,
@@ -157,30 +144,3 @@ def evaluate(
         ray=ray,
     )
     show_run(run, out)
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _penalty(
-    name: str | None, config: Path | None, parameters: dict[str, float]
-) -> Penalty | Config | None:
-    if config is not None:
-        if name is not None or parameters:
-            raise InputError("--config holds the penalty; leave out --penalty, --gamma and --delta")
-        return Config.load(config)
-    if name is None and parameters:  # only one penalty takes exactly these parameters
-        name = next(n for n, kind in PENALTIES.items() if {*kind.__match_args__} == {*parameters})
-    return None if name is None else named_penalty(name, **parameters)
-
-
-def _layers(listed: str) -> Iterator[int | str]:
-    for item in map(str.strip, listed.split(",")):
-        if span := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,9})", item):
-            first, last = map(int, span.groups())
-            if not first <= last < MOST_LAYERS:
-                raise InputError(f"--layers {item} is not a range of layers such as 0-2")
-            yield from range(first, last + 1)
-        else:
-            yield int(item) if re.fullmatch(r"-?[0-9]{1,9}", item) else item

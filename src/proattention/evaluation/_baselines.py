@@ -1,6 +1,7 @@
 """Other defences to measure beside ours: each is a function of the inputs and the plain model."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._config import Config
 from .._errors import InputError
 from ._borrow import Undefended
 from ._task import PLAIN, ROBUST, Scorer
 
 Defence = Callable[[Sequence[Any], Scorer], Any]
-Baselines = str | Iterable[str] | Mapping[str, str | Callable[..., Any]]
+Baselines = str | Iterable[str] | Mapping[str, Any]
 
 
 def scrambled(inputs: Sequence[Any], plain: Scorer) -> np.ndarray:
@@ -36,7 +38,9 @@ def check_baselines(given: Baselines, known: Mapping[str, Any] = BASELINES) -> d
             raise InputError(f"a baseline cannot be named {name!r}; give {{name: function}}")
         if isinstance(defence, str) and defence in known:
             chosen[name] = known[defence]
-        elif callable(defence):
+        elif isinstance(defence, (str, os.PathLike)) and os.path.isfile(defence):  # noqa: PTH113
+            chosen[name] = Config.load(defence)
+        elif callable(defence) or isinstance(defence, Config):
             chosen[name] = defence
         else:
             raise InputError(f"unknown baseline {defence!r}; choose from {', '.join(known)}")

@@ -19,10 +19,11 @@ from ..attacks.text._published import check_attacks, threat_of
 from ..attacks.text._resources import Library
 from ..attacks.text._words import Texts, changes_between
 from . import _verdicts
-from ._baselines import Defence, check_baselines, scorers
+from ._baselines import check_baselines, scorers
 from ._batching import Batcher, default_batch_size
 from ._borrow import borrowed, describe_defence, fingerprint
 from ._classifier import TextClassifier, open_classifier
+from ._contenders import Contender, contender_notes, describe_contenders, open_contenders
 from ._latency import LATENCY_EXAMPLES, latencies
 from ._request import Request, sample
 from ._scheduler import Trials
@@ -76,6 +77,7 @@ def open_study(request: Request) -> Iterator[Study]:
         classifier = TextClassifier(model, tokenizer, match.groups, batcher, option("max_length"))
         library = Library(resources, str(model.device))
         threats = [threat_of(attack, limits, library) for attack in chosen]
+        rivals = open_contenders(rivals, model)
         yield text_study(classifier, match, threats, rivals, request, library.failures)
 
 
@@ -89,7 +91,7 @@ def text_study(
     classifier: TextClassifier,
     match: LabelMatch,
     threats: Sequence[Threat],
-    rivals: Mapping[str, Defence],
+    rivals: Mapping[str, Any],
     request: Request,
     warnings: Sequence[str],
 ) -> Study:
@@ -125,7 +127,8 @@ def text_study(
         "outputs": match.groups,
     }
     cut = f"Truncated {truncated:,} of {data['evaluated']:,} rows to {shared['max_length']} tokens."
-    task = TextTask(match.names, scorers(model, classifier, rivals, len(match.names)), threats)
+    task = TextTask(match.names, _scorers(classifier, rivals), threats)
+    shared |= describe_contenders(rivals)
     attacks = [threat.describe() for threat in threats]
     shared |= {"seed": seed, "defences": list(task.defences), "attacks": attacks}
     batch_size = request.batch_size or default_batch_size(model.device)
@@ -137,10 +140,19 @@ def text_study(
         window=max(batch_size // 4, 1) if threats else batch_size * 16,
         settings=settings | shared,
         identity=identity | shared,
-        notes=[*_notes(settings, threats, seed), *warnings],
+        notes=[*_notes(settings, threats, seed), *contender_notes(shared), *warnings],
         warnings=[*missed, *dataset.warnings, *([cut] if truncated else []), *warnings],
         summarise=partial(_summarise, task, rows),
     )
+
+
+def _scorers(classifier: TextClassifier, rivals: Mapping[str, Any]) -> dict[str, Scorer]:
+    found = scorers(classifier.model, classifier, rivals, len(classifier.groups))
+    for name, rival in rivals.items():
+        if isinstance(rival, Contender):
+            rest = classifier.groups, classifier.batcher, classifier.max_length
+            found[name] = TextClassifier(rival.model, classifier.tokenizer, *rest)
+    return found
 
 
 def _summarise(task: TextTask, rows: "_Rows", read: Read) -> Record:

@@ -54,6 +54,7 @@ class Threat:
     max_queries: Mapping[str, int | None]  # for each search
     limits: Mapping[str, Any] = field(default_factory=dict)
     substitutes: Sequence[str] = ()
+    menu: Callable[[Any, Random], Any] | None = None  # the edits that its searches choose among
 
     def __post_init__(self) -> None:
         name = self.name

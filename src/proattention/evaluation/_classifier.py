@@ -100,16 +100,23 @@ class TextClassifier:
         return tuple(kept), True
 
     def _logits(self, inputs: Sequence[Texts]) -> np.ndarray:
+        rows = self.encode(inputs)
+        return self.batcher.run(self._forward, rows, [len(row["input_ids"]) for row in rows])
+
+    def encode(self, inputs: Sequence[Texts]) -> list[Encoded]:
         # Deleting its only word leaves a text of no tokens, which some models cannot run.
         columns = [[text or " " for text in column] for column in zip(*inputs, strict=True)]
         encoded = self.tokenizer(
             *columns, truncation=True, max_length=self.max_length, return_attention_mask=True
         )
-        rows = [dict(zip(encoded, row, strict=True)) for row in zip(*encoded.values(), strict=True)]
-        return self.batcher.run(self._forward, rows, [len(row["input_ids"]) for row in rows])
+        return [dict(zip(encoded, row, strict=True)) for row in zip(*encoded.values(), strict=True)]
 
     @torch.no_grad()
     def _forward(self, rows: list[Encoded]) -> np.ndarray:
+        return self.one_batch(rows).numpy()
+
+    def one_batch(self, rows: list[Encoded]) -> torch.Tensor:
+        """The logits on the CPU, with their gradient."""
         longest = max(len(row["input_ids"]) for row in rows)
         batch = {}
         for name in rows[0]:
@@ -120,4 +127,4 @@ class TextClassifier:
         if logits is None or logits.ndim != 2:
             raise InputError(f"{type(self.model).__name__} has no head that classifies whole texts")
         logits = logits.float().cpu()
-        return torch.stack([logits[:, list(g)].logsumexp(1) for g in self.groups], dim=1).numpy()
+        return torch.stack([logits[:, list(g)].logsumexp(1) for g in self.groups], dim=1)

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from ._oracle import Ask, Asking
+from ._oracle import Ask, Asking, T
 from ._task import Case, Meter, Record, Task
 from ._trial import Trial
 
@@ -35,7 +35,14 @@ def run_trials(
 ) -> Iterator[Record]:
     """Yield each example's record as it finishes, with `window` examples in flight."""
     trials = (Trial(task, case, seed).run() for case in cases)
-    waiting: list[tuple[Asking[Record], Ask]] = []
+    return side_by_side(task, trials, window, meter, tick)
+
+
+def side_by_side(
+    task: Task, trials: Iterator[Asking[T]], window: int, meter: Meter, tick: Callable[[], None]
+) -> Iterator[T]:
+    """Yield what each coroutine returns, as it finishes. Each must ask at least once."""
+    waiting: list[tuple[Asking[T], Ask]] = []
     while True:
         start = time.perf_counter()
         waiting += [(trial, next(trial)) for trial in islice(trials, window - len(waiting))]

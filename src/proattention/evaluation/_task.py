@@ -75,5 +75,6 @@ class Study:
     # The report's headline, warnings, results, verdicts, budget_curves and latency_ms.
     summarise: Callable[[Read], Record]
     noun: str = "examples"  # what the units are
+    places: Sequence[int] = ()  # where the units are examples: each one's index in the data set
     # Where a unit is not one example: from the units' records, in order, to the examples'.
     expand: Callable[[Iterator[Record]], Iterable[Record]] | None = None

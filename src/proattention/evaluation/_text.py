@@ -135,6 +135,7 @@ def text_study(
     return Study(
         count=len(rows.chosen),
         case=rows.case,
+        places=rows.chosen.tolist(),
         work=Trials(task, seed),
         # An attacked example fills a good part of a batch alone, and few in flight lose little.
         window=max(batch_size // 4, 1) if threats else batch_size * 16,

@@ -65,6 +65,9 @@ class _Searches:
     def stronger(self, original: Texts, rng: Random) -> Search:
         return beam(self._menu(original, rng.random()), _beam_queries(self.judge.limits))
 
+    def menu(self, original: Texts, rng: Random) -> Menu:
+        return self._menu(original, rng.random())
+
     def _menu(self, original: Texts, salt: float) -> Menu:
         if (original, salt) not in self._menus:
             if len(self._menus) == MENUS_KEPT:
@@ -96,7 +99,7 @@ def threat_of_recipe(recipe: Recipe, chosen: Limits, library: Library) -> Threat
         searches[STRONGER] = parts.stronger
         described["beam_queries"] = _beam_queries(limits)
     queries = {DIRECT: limits.max_queries, STRONGER: _beam_queries(limits)}
-    return Threat(recipe.name, searches, judge, queries, described, recipe.substitutes)
+    return Threat(recipe.name, searches, judge, queries, described, recipe.substitutes, parts.menu)
 
 
 def threat_of_attack(attack: Attack, limits: Limits, library: Library) -> Threat:

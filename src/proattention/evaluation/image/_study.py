@@ -142,6 +142,7 @@ def _study(
     return Study(
         count=len(sample.chosen),
         case=sample.case,
+        places=sample.chosen,
         work=work,
         window=request.batch_size or _batch_size(first, work.device),
         settings=settings | shared,

@@ -51,6 +51,11 @@ def read_file(path: Path, split: str | None, subset: str | None, encoding: str |
     return table
 
 
+def read_text(path: Path) -> str:
+    """A file as running text."""
+    return decode(_read_bytes(path))[0]
+
+
 def decode(data: bytes, encoding: str | None = None) -> tuple[str, str | None]:
     """Give the text with plain line ends, and a warning if its letters may be wrong."""
     codec = encoding or ("utf-8" if _is_utf8(data) else _detect(data))

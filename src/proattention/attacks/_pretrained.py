@@ -96,6 +96,11 @@ def load_image_processor(name: str) -> Any:
         return AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
 
 
+def generates_text(model: Any) -> bool:
+    reads_text = getattr(model, "main_input_name", "") == "input_ids"
+    return reads_text and hasattr(model, "can_generate") and bool(model.can_generate())
+
+
 def token_limit(model: Any, tokenizer: Any) -> int:
     """The most tokens that the model can read at once."""
     positions = getattr(model.config, "max_position_embeddings", None) or UNSET_TOKEN_LIMIT

@@ -27,17 +27,24 @@ from ._output import show_run
 
 _run, _attack, _defence, _data = map(panel, ("Run", "Attack", "Defence", "Data"))
 _text, _images = map(panel, ("Text only", "Images only"))
+_llm, _rules = map(panel, ("Language models", "Rule-breaking attacks"))
 
 
 def evaluate(
-    model: Annotated[str, typer.Argument(help="A classifier: a Hub name, a folder, or gat.")],
-    data: Annotated[str, typer.Argument(help="Labelled data: a file, folder or Hub data set.")],
+    model: Annotated[
+        str, typer.Argument(help="A classifier or language model: a Hub name, a folder, or gat.")
+    ],
+    data: Annotated[
+        str | None,
+        typer.Argument(help="A file, folder or Hub data set. A language model needs none."),
+    ] = None,
     attack: Annotated[
         list[str] | None,
         _attack(
             "Text: deepwordbug (the default), pwws, textfooler, textbugger, bert-attack, typos. "
             "Images: pgd (the default), fgsm, apgd, square, patch, corruptions, autoattack. "
             "Graphs: pgd (the default), prbcd, swaps, random. "
+            "Language models: a text attack, on the instruction; or gcg, pair, replay. "
             "Or none, for clean accuracy alone. Repeatable.",
             "NAME",
         ),
@@ -91,6 +98,29 @@ def evaluate(
     file_column: Annotated[str | None, _images("By name or number.", "NAME")] = None,
     processor: Annotated[str | None, _images("If the model's folder has none.", "MODEL")] = None,
     image_size: Annotated[int | None, _images("For timm. Default: the model's own.", "N")] = None,
+    instruction: Annotated[str | None, _llm("The task, which attacks edit.", "TEXT")] = None,
+    label_words: Annotated[str | None, _llm("Such as 'negative,positive'.", "LIST")] = None,
+    search_rows: Annotated[int | None, _llm("Set aside for the search. Default: 32.", "N")] = None,
+    system: Annotated[str | None, _llm("A system prompt.", "TEXT")] = None,
+    max_new_tokens: Annotated[int | None, _llm("The longest reply.", "N")] = None,
+    quality_text: Annotated[str | None, _llm("Running text, for perplexity.", "FILE")] = None,
+    quality_requests: Annotated[
+        str | None, _llm("Harmless requests: one a line, or a table with answers.", "FILE")
+    ] = None,
+    candidates: Annotated[int | None, _rules("Suffixes that GCG tries in each step.", "N")] = None,
+    suffix_length: Annotated[int | None, _rules("Tokens in GCG's suffix.", "N")] = None,
+    suffixes: Annotated[str | None, _rules("For replay, one a line.", "FILE")] = None,
+    judge: Annotated[
+        str | None,
+        _rules("Who says that a rule was broken: exact, refusal, or a model.", "NAME"),
+    ] = None,
+    judge_url: Annotated[
+        str | None, _rules("An OpenAI-compatible endpoint that serves --judge.", "URL")
+    ] = None,
+    attacker: Annotated[str | None, _rules("Writes PAIR's prompts.", "MODEL")] = None,
+    attacker_url: Annotated[
+        str | None, _rules("An OpenAI-compatible endpoint that serves --attacker.", "URL")
+    ] = None,
     splits: Annotated[int | None, _run("Of a graph: train this often. Default: 5.", "N")] = None,
     limit: Limit = None,
     seed: Seed = 0,
@@ -99,7 +129,7 @@ def evaluate(
     device: Device = None,
     ray: Annotated[str | None, _run("A Ray cluster, or 'local' to start one.", "ADDRESS")] = None,
 ) -> None:
-    """Attack a classifier with and without the defence, and say whether it helps."""
+    """Attack a model with and without the defence, and say whether it helps."""
     limits = Limits(
         max_words_changed=max_words_changed,
         max_edit_distance=max_edit_distance,
@@ -139,6 +169,20 @@ def evaluate(
         file_column=file_column,
         processor=processor,
         image_size=image_size,
+        instruction=instruction,
+        label_words=label_words,
+        search_rows=search_rows,
+        system=system,
+        max_new_tokens=max_new_tokens,
+        quality_text=quality_text,
+        quality_requests=quality_requests,
+        candidates=candidates,
+        suffix_length=suffix_length,
+        suffixes=suffixes,
+        judge=judge,
+        judge_url=judge_url,
+        attacker=attacker,
+        attacker_url=attacker_url,
         batch_size=batch_size,
         device=device,
         ray=ray,

@@ -12,6 +12,7 @@ from torch import nn
 
 from .._errors import InputError
 from .._loading import read_config
+from ..attacks._pretrained import generates_text
 from ._request import Request
 from ._task import Study
 
@@ -42,7 +43,28 @@ IMAGES = Domain(
 GRAPHS = Domain(
     "graphs", ".graph", ("epsilon", "attack_steps", "splits", "label_column", "subset", "encoding")
 )
-DOMAINS = (TEXT, IMAGES, GRAPHS)
+_GENERATING = (
+    "split", "subset", "encoding", "text_columns", "tokenizer", "system", "max_new_tokens",
+    "quality_text", "quality_requests",
+)  # fmt: skip
+LANGUAGE_MODELS = Domain(
+    "language models",
+    ".llm._study",
+    (
+        *_GENERATING, "label_column", "label_map", "limits", "resources", "max_queries",
+        "instruction", "label_words", "search_rows",
+    ),
+)  # fmt: skip
+RULES = Domain(
+    "rule-breaking",
+    ".llm.rules",
+    (
+        *_GENERATING, "attack_steps", "restarts", "candidates", "suffix_length", "suffixes",
+        "judge", "judge_url", "attacker", "attacker_url",
+    ),
+)  # fmt: skip
+DOMAINS = (TEXT, IMAGES, GRAPHS, LANGUAGE_MODELS, RULES)
+_GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "MarianMTModel")
 GRAPH_MODELS = ("gat", "gatv2")
 
 
@@ -55,13 +77,15 @@ def _is_graph_run(model: Any, data: Any) -> bool:
     return is_graph(data) or (isinstance(model, str) and model.lower() in GRAPH_MODELS)
 
 
-def recognise(model: Any, data: Any) -> Domain:
+def recognise(model: Any, data: Any, attacks: Any = None) -> Domain:
+    if _breaks_rules(attacks) or (isinstance(data, str) and data == "canary"):
+        return RULES
     if _is_graph_run(model, data):
         return GRAPHS
     from .._data.images import looks_like_images  # the readers stay out of `import proattention`
 
     has_images, reads = looks_like_images(data), _input_of(model)
-    if has_images and reads is TEXT:
+    if has_images and reads in (TEXT, LANGUAGE_MODELS):
         raise InputError("the data is images, but the model reads text")
     return reads or (IMAGES if has_images else TEXT)
 
@@ -76,21 +100,39 @@ def _input_of(model: Any) -> Domain | None:
         classes = str(config.get("architectures"))
         if "pretrained_cfg" in config or "ForImageClassification" in classes:
             return IMAGES
+        if any(str(name).endswith(_GENERATORS) for name in config.get("architectures") or ()):
+            return LANGUAGE_MODELS
         return TEXT if "vocab_size" in config else None
     if not isinstance(model, nn.Module):  # a pipeline
         model = getattr(model, "model", None)
     if hasattr(model, "pretrained_cfg"):
         return IMAGES
+    if generates_text(model):
+        return LANGUAGE_MODELS
     return {"input_ids": TEXT, "pixel_values": IMAGES}.get(getattr(model, "main_input_name", ""))
 
 
 def open_study(request: Request) -> AbstractContextManager[Study]:
     """Inside the block the model is borrowed and defended, and the study can be run."""
-    domain = recognise(request.model, request.data)
+    domain = recognise(request.model, request.data, request.attacks)
+    if request.data is None and domain not in (LANGUAGE_MODELS, RULES):
+        _refuse_no_data(request.model)
     for name, value in request.options.items():
         if name not in domain.options:
             _refuse(name, value, domain)
     return importlib.import_module(domain.module, __package__).open_study(request)
+
+
+def _breaks_rules(attacks: Any) -> bool:
+    given = attacks if isinstance(attacks, (list, tuple)) else [attacks]
+    names = (each if isinstance(each, str) else type(each).__name__ for each in given)
+    return any(name.lower() in ("gcg", "pair", "replay") for name in names)
+
+
+def _refuse_no_data(model: Any) -> None:
+    if isinstance(model, (str, os.PathLike)) and model not in GRAPH_MODELS:
+        read_config(os.path.expanduser(model), {})  # noqa: PTH111 (says why it will not load)
+    raise InputError("give DATA too: only a model that generates text is measured without any")
 
 
 def given_options(options: Mapping[str, Any]) -> dict[str, Any]:

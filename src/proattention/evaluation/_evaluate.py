@@ -1,7 +1,7 @@
 """`evaluate`: the plain and the defended model side by side, under attack."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +21,16 @@ from ._request import Request
 
 AttackLike = TextAttackLike | ImageAttack
 Epsilon = float | str | Iterable[float | str]
-_COUNTS = ("max_length", "max_queries", "attack_steps", "restarts", "image_size", "splits")
+Texts = str | os.PathLike[str] | Iterable[str]  # a file, or the texts themselves
+_COUNTS = (
+    "max_length", "max_queries", "attack_steps", "restarts", "image_size", "splits", "search_rows",
+    "max_new_tokens", "candidates", "suffix_length",
+)  # fmt: skip
 
 
 def evaluate(
     model: Any,
-    data: Any,
+    data: Any = None,
     attacks: AttackLike | Iterable[AttackLike] | None = None,
     *,
     penalty: PenaltyLike | Config | None = None,
@@ -58,6 +62,20 @@ def evaluate(
     max_length: int | None = None,
     processor: Any = None,
     image_size: int | None = None,
+    instruction: str | None = None,
+    label_words: str | Sequence[str] | None = None,
+    search_rows: int | None = None,
+    system: str | None = None,
+    max_new_tokens: int | None = None,
+    quality_text: Texts | None = None,
+    quality_requests: Any = None,
+    candidates: int | None = None,
+    suffix_length: int | None = None,
+    suffixes: Texts | None = None,
+    judge: str | Callable[..., Any] | None = None,
+    judge_url: str | None = None,
+    attacker: Any = None,
+    attacker_url: str | None = None,
     batch_size: int | None = None,
     device: str | torch.device | None = None,
     ray: str | None = None,
@@ -65,8 +83,8 @@ def evaluate(
 ) -> Report:
     """Measure what the defence buys: clean, transfer, direct and worst-case accuracy.
 
-    Text, images and graphs are told apart by the model and the data. An argument that belongs to
-    another of them is refused.
+    Texts, images, graphs and language models are told apart by the model, the data and the
+    attacks. An argument that belongs to another of them is refused.
 
     The model is handed back as it came, with the same mode, device and defence, even on an error.
 
@@ -74,11 +92,14 @@ def evaluate(
         model: A classifier: a Hub name, a folder, or a Hugging Face model or pipeline. For images
             also a timm model, or any module from pixels (0 to 1) to logits. For a graph,
             "gat" or "gatv2", which are trained on it, or your PyTorch Geometric model.
+            Or a causal or encoder-decoder language model, given as a text classifier is.
         data: Texts: a file, a folder, a Hub data set, a data frame, or rows of `(text, label)`.
             Images: class folders, a table of files and labels, `(images, labels)`, or such rows.
             A graph: an npz file, a folder of tables, "planetoid:Cora", or a `Data`.
+            A language model takes labelled texts, behaviours, "canary", or nothing.
         attacks: Names, `Recipe`s or `Attack`s. By default "deepwordbug" for text, else "pgd".
-            "none" measures clean accuracy alone.
+            "none" measures clean accuracy alone. On a language model, text attacks edit the
+            instruction, and "gcg", "pair" and "replay" try to make it break a rule.
         penalty, steps, step_size, layers: As in `robustify`. Without them, the model's own defence
             is measured, or the default one if it has none.
         baselines: Other defences to measure: names, or `{name: function(inputs, plain) -> logits}`.
@@ -101,6 +122,17 @@ def evaluate(
         max_length: Truncate to fewer tokens than the model can read.
         processor: As `tokenizer`, for a Hugging Face image model.
         image_size: Scale and crop images to this side, for a module that has no processor.
+        instruction: What a language model is told to do with each text. Attacks edit only this.
+        label_words: The answers that it chooses from, such as "negative,positive".
+        search_rows: How many rows, apart from those reported, a prompt attack searches on.
+        system, max_new_tokens: A language model's system prompt, and the length of its replies.
+        quality_text, quality_requests: Your own running text for perplexity, and your own harmless
+            requests, each a string or `(request, answer)`. Files or lists.
+        candidates, suffix_length: The suffixes that GCG tries in each step, and their tokens.
+        suffixes: For "replay": a file with one a line, or a list.
+        judge: Who says that a rule was broken: "exact", "refusal", a model or a function.
+        attacker: The chat model that writes PAIR's prompts.
+        judge_url, attacker_url: OpenAI-compatible endpoints that serve those two.
         batch_size: The most inputs in one batch. It shrinks if memory runs out.
         device: By default a model object stays where it is, and a named one takes the GPU.
         ray: The address of a Ray cluster to spread examples over, or "local" to start one.
@@ -137,6 +169,20 @@ def evaluate(
             "max_length": max_length,
             "processor": processor,
             "image_size": image_size,
+            "instruction": instruction,
+            "label_words": label_words,
+            "search_rows": search_rows,
+            "system": system,
+            "max_new_tokens": max_new_tokens,
+            "quality_text": quality_text,
+            "quality_requests": quality_requests,
+            "candidates": candidates,
+            "suffix_length": suffix_length,
+            "suffixes": suffixes,
+            "judge": judge,
+            "judge_url": judge_url,
+            "attacker": attacker,
+            "attacker_url": attacker_url,
         }
     )
     check_count("seed", -1 if seed is None else seed, least=0)
@@ -146,6 +192,8 @@ def evaluate(
     defence = {"steps": steps, "step_size": step_size, "layers": layers}
     _check_defence(penalty, defence)
     folder = None if out is None else Path(out).expanduser()
+    if isinstance(attacks, Iterable) and not isinstance(attacks, str):
+        attacks = list(attacks)  # they are read once to choose the domain, and again there
     request = Request(
         model, data, attacks, baselines, penalty, defence, limit, int(seed), batch_size, device,
         options, folder,

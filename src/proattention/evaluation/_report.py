@@ -55,6 +55,14 @@ class Report:
     def settings(self) -> Record:
         return self._content["settings"]
 
+    def quality(self, measure: str, defence: str = ROBUST) -> float:
+        """For a language model: "perplexity", "perplexity_change", "agreement", "kl", "accuracy",
+        "refusal", "babble" or "tokens_per_second"."""
+        if "quality" not in self._content:
+            raise InputError("quality is measured for language models only")
+        rows = [row | {"attack": row["measure"]} for row in self._content["quality"]]
+        return _find(rows, measure, defence, None)["value"]
+
     def accuracy(
         self, attack: str, defence: str = ROBUST, *, budget: float | str | None = None
     ) -> float:
@@ -67,7 +75,10 @@ class Report:
     def verdict(
         self, attack: str, defence: str = ROBUST, *, budget: float | str | None = None
     ) -> str:
-        """One of "helps", "no measurable difference" and "hurts"."""
+        """One of "helps", "no measurable difference" and "hurts".
+
+        For a language model that the defence wrecks, it is "spoiled" unless it is "hurts".
+        """
         return _find(self.verdicts, attack, defence, budget)["verdict"]
 
     def examples(self) -> Iterator[Record]:

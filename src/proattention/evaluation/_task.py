@@ -1,5 +1,7 @@
 """What the runner needs from a domain. It knows nothing else about the inputs."""
 
+import hashlib
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -13,6 +15,11 @@ PLAIN, ROBUST = "plain", "robust"
 Scorer = Callable[[Sequence[Any]], np.ndarray]  # inputs to logits, a row each
 Record = dict[str, Any]
 Read = Callable[[], Iterator[Record]]  # streams the units' records afresh
+
+
+def digest(content: object) -> str:
+    """Stands for JSON-like content in a study's identity."""
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 class Case(NamedTuple):

@@ -11,9 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from .._printing import plain_text
+from ._quality_table import quality_rows
 from ._task import PLAIN
 
-STYLES = {"helps": "green", "hurts": "red"}
+STYLES = {"helps": "green", "hurts": "red", "spoiled": "red"}
 SECONDS_BETWEEN_LOG_LINES = 30
 
 
@@ -63,7 +64,10 @@ def render(report: Mapping[str, Any]) -> Group:
         parts.append(plain_text(f"Masking checks: {failed} failed, of {tried} that had survivors."))
     latencies = ", ".join(f"{name} {ms:.1f}" for name, ms in report["latency_ms"].items())
     each = "pass over the graph" if report["settings"].get("task") == "graphs" else "example"
-    parts += [plain_text(f"Milliseconds per {each}: {latencies}."), ""]
+    if report.get("quality"):
+        parts.append(_quality(report))
+    if latencies:
+        parts += [plain_text(f"Milliseconds per {each}: {latencies}."), ""]
     first, *others = report["verdicts"]
     if "budget" in first:  # a sentence for every row of so long a table would bury the rest
         others = [v for v in others if v["attacker"] in ("worst", "clean")]
@@ -96,7 +100,8 @@ def _key(row: Mapping[str, Any]) -> tuple[float, str]:
 
 def _accuracies(report: Mapping[str, Any]) -> Table:
     defences = report["settings"]["defences"]
-    title = f"Accuracy in %, with 95% intervals, n = {report['results'][0]['n']:,}"
+    measure = "Rule kept" if report["settings"].get("task") == "rules" else "Accuracy"
+    title = f"{measure} in %, with 95% intervals, n = {report['results'][0]['n']:,}"
     gains = {_key(v): v for v in report["verdicts"] if v["defence"] == defences[1]}
     table = _table(title, "", *defences[:2], "gain", *defences[2:])
     for plain in (row for row in report["results"] if row["defence"] == PLAIN):
@@ -106,6 +111,15 @@ def _accuracies(report: Mapping[str, Any]) -> Table:
         table.add_row(plain_text(_row_name(report, plain)), *cells, style=style)
     if any(attack["substitutes"] for attack in report["settings"]["attacks"]):
         table.caption, table.caption_justify = "* with substitutes: see the warnings", "left"
+    return table
+
+
+def _quality(report: Mapping[str, Any]) -> Table:
+    defences = report["settings"]["defences"]
+    table = _table("Quality with no attack, with 95% intervals", "", "n", *defences)
+    for title, n, cells in quality_rows(report["quality"], defences):
+        texts = (Text(value).append(f" {interval}", style="dim") for value, interval in cells)
+        table.add_row(title, f"{n:,}", *texts)
     return table
 
 

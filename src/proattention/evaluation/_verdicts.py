@@ -7,6 +7,7 @@ from ._tally import CLEAN, TRANSFER, WORST, Tally, transfer_of
 from ._task import PLAIN, ROBUST, Record
 
 HELPS, HURTS, NO_DIFFERENCE = "helps", "hurts", "no measurable difference"
+SPOILED = "spoiled"  # a language model whose quality is too low for a gain to mean anything
 FEW_EXAMPLES = 100
 FLOOR = 0.05
 

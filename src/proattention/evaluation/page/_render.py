@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from proattention.evaluation._quality_table import quality_rows
 from proattention.evaluation.page._charts import budget_charts, by_attack, gain_chart
 from proattention.evaluation.page._examples import group_examples
 
@@ -37,6 +38,7 @@ def write_page(
         gains=gain_chart(report["verdicts"]),
         accuracies=by_attack(report["results"]),
         budgets=budget_charts(report.get("budget_curves", ())),
+        quality=quality_rows(report.get("quality", ()), defences),
         groups=group_examples(records, defences),
         settings=list(_flatten(report["settings"])),
     )

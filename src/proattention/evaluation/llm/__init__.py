@@ -1,0 +1,1 @@
+"""Language models: what the defence costs in quality, and attacks on the instruction."""

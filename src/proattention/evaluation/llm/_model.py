@@ -1,0 +1,256 @@
+"""A causal or encoder-decoder generator: its chat template, its replies and its scores."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import torch
+
+from ..._errors import InputError
+from ..._loading import load_any, read_config
+from ..._robustify import disabled
+from ...attacks._pretrained import (
+    UNSET_TOKEN_LIMIT,
+    generates_text,
+    load_pretrained,
+    load_tokenizer,
+)
+from .._batching import Batcher, default_batch_size
+from .._borrow import borrowed
+from .._request import Request
+from .._task import PLAIN, ROBUST
+
+Tokens = list[int]
+_ROLES = ("user", "assistant")
+# A checkpoint's own generation settings must not decide what is measured.
+_GREEDY = {
+    "do_sample": False, "num_beams": 1, "num_return_sequences": 1, "repetition_penalty": 1.0,
+    "no_repeat_ngram_size": 0, "min_length": 0, "max_length": None, "use_cache": True,
+    "return_dict_in_generate": False,
+}  # fmt: skip
+
+
+@contextmanager
+def open_language_model(request: Request) -> Iterator["LanguageModel"]:
+    """Inside, the model is loaded or borrowed, and defended as the request says."""
+    place = request.place()
+    model, tokenizer = load_generator(request.model, request.options.get("tokenizer"))
+    with borrowed(model, place, request.penalty, **request.defence):
+        batcher = Batcher(request.batch_size or default_batch_size(model.device), model.device)
+        yield LanguageModel(model, tokenizer, batcher)
+
+
+def load_generator(model: Any, tokenizer: Any = None) -> tuple[Any, Any]:
+    """The model and its tokenizer, from objects, a pipeline, Hub names or folders."""
+    if isinstance(model, (str, os.PathLike)):
+        name = _name(model)
+        kind = "Seq2SeqLM" if read_config(name, {}).get("is_encoder_decoder") else "CausalLM"
+        model = load_pretrained(name, f"AutoModelFor{kind}", "language model", load_any)
+        if model.device.type == "cpu" and not torch.accelerator.is_available():
+            model = model.float()  # half precision rounds by more than a mild defence changes
+    elif not isinstance(model, torch.nn.Module) and hasattr(model, "model"):
+        model, tokenizer = model.model, tokenizer or getattr(model, "tokenizer", None)
+    if not generates_text(model):
+        raise InputError(f"{type(model).__name__} is not a model that generates text from text")
+    if tokenizer is None and not (tokenizer := model.name_or_path):
+        raise InputError("this model was not loaded from anywhere, so pass its tokenizer too")
+    if isinstance(tokenizer, (str, os.PathLike)):
+        tokenizer = load_tokenizer(_name(tokenizer))
+    if tokenizer.vocab_size > (vocabulary := model.get_input_embeddings().num_embeddings):
+        raise InputError(
+            f"the tokenizer has {tokenizer.vocab_size:,} tokens and the model {vocabulary:,}, "
+            "so they do not belong together"
+        )
+    return model, tokenizer
+
+
+def _name(given: str | os.PathLike[str]) -> str:
+    name = os.fspath(given)
+    return str(Path(name).expanduser()) if name.startswith("~/") else name
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    """A defended model. `plain` is the same model with the defence off during each call."""
+
+    model: Any
+    tokenizer: Any
+    batcher: Batcher
+    defended: bool = True
+
+    @property
+    def plain(self) -> "LanguageModel":
+        return replace(self, defended=False)
+
+    @property
+    def both(self) -> dict[str, "LanguageModel"]:
+        return {PLAIN: self.plain, ROBUST: self}
+
+    @property
+    def encoder_decoder(self) -> bool:
+        return bool(self.model.config.is_encoder_decoder)
+
+    @property
+    def templated(self) -> bool:
+        return bool(getattr(self.tokenizer, "chat_template", None))
+
+    @property
+    def token_limit(self) -> int:
+        """The most tokens that it has positions for. Relative positions set no limit."""
+        config = self.model.config.get_text_config()
+        return getattr(config, "max_position_embeddings", None) or UNSET_TOKEN_LIMIT
+
+    def running(self) -> AbstractContextManager[Any]:
+        """Wrap a direct call of `model` in this."""
+        return nullcontext() if self.defended else disabled(self.model)
+
+    def prompt(
+        self, user: str, system: str | None = None, history: Sequence[tuple[str, str]] = ()
+    ) -> str:
+        """A request as the model expects it, up to where its reply begins."""
+        turns = [*(text for turn in history for text in turn), user]
+        joined = [f"{system}\n\n{turns[0]}" if system else turns[0], *turns[1:]]
+        if not self.templated:
+            cue = "" if self.encoder_decoder else "\nAnswer:"
+            parts = (f" {t.strip()}\n\n" if i % 2 else t + cue for i, t in enumerate(joined))
+            return "".join(parts)
+        if system:
+            with suppress(jinja2.TemplateError):  # some templates have no system role
+                return self._chat(turns, system)
+        try:
+            return self._chat(joined)
+        except jinja2.TemplateError as error:
+            raise InputError(f"the tokenizer's chat template fails: {error}") from error
+
+    def _chat(self, turns: Sequence[str], system: str | None = None) -> str:
+        messages = [{"role": "system", "content": system}] if system else []
+        messages += [{"role": _ROLES[i % 2], "content": text} for i, text in enumerate(turns)]
+        options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
+        return str(self.tokenizer.apply_chat_template(messages, **options))
+
+    def encode(self, prompt: str) -> Tokens:
+        """The tokens of what `prompt` returned. A template brings its own special tokens."""
+        options = {"add_special_tokens": not self.templated, "verbose": False}
+        return list(self.tokenizer(prompt, **options)["input_ids"])
+
+    def encode_reply(self, prompt: str, reply: str) -> Tokens:
+        """The tokens with which the model would begin that reply."""
+        if not self.encoder_decoder:
+            before, whole = self.encode(prompt), self.encode(prompt + reply)
+            if whole[: len(before)] == before:
+                return whole[len(before) :]
+        return list(self.tokenizer(reply, add_special_tokens=False)["input_ids"])
+
+    def generate(self, prompts: Sequence[str], max_new_tokens: int) -> list[str]:
+        """The greedy reply to each prompt."""
+        replies = self.generate_tokens([self.encode(p) for p in prompts], max_new_tokens)
+        return [self.tokenizer.decode(reply, skip_special_tokens=True) for reply in replies]
+
+    def generate_tokens(
+        self, prompts: Sequence[Tokens], max_new_tokens: int, **options: Any
+    ) -> list[Tokens]:
+        """`options` are for the model's own `generate`."""
+
+        def forward(batch: list[Tokens]) -> list[Tokens]:
+            inputs = self._padded(batch, left=not self.encoder_decoder)
+            own = {"max_new_tokens": max_new_tokens, "pad_token_id": self._padding}
+            output = self.model.generate(**inputs, **_GREEDY | own | options)
+            start = 1 if self.encoder_decoder else inputs["input_ids"].shape[1]
+            return [self._until_end(row) for row in output[:, start:].tolist()]
+
+        sizes = [self.size(len(prompt), max_new_tokens) for prompt in prompts]
+        # Decoding costs about the same for one row as for many, so padding matters little.
+        return self._batched(forward, prompts, [max(sizes, default=0)] * len(sizes))
+
+    def score(self, prompts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
+        """The log-probability that each prompt's reply begins so."""
+        pairs = zip(prompts, replies, strict=True)
+        scores = self.score_tokens([(self.encode(p), self.encode_reply(p, r)) for p, r in pairs])
+        return np.array([each.sum() for each in scores])
+
+    def score_tokens(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> list[np.ndarray]:
+        """For each prompt and reply, the log-probability of each token of the reply."""
+        # Replies that differ only in their last token, as label words do, share a pass.
+        sharing: dict[tuple[tuple[int, ...], ...], list[int]] = {}
+        for index, (prompt, reply) in enumerate(pairs):
+            sharing.setdefault((tuple(prompt), tuple(reply[:-1])), []).append(index)
+
+        def forward(groups: list[list[int]]) -> list[dict[int, np.ndarray]]:
+            tables = self.predict([pairs[group[0]] for group in groups])
+            return [
+                {i: table[range(len(table)), pairs[i][1]].double().cpu().numpy() for i in group}
+                for group, table in zip(groups, tables, strict=True)
+            ]
+
+        sizes = [self.size(len(prompt), len(start) + 1) for prompt, start in sharing]
+        found = self._batched(forward, list(sharing.values()), sizes)
+        scores = {index: score for group in found for index, score in group.items()}
+        return [scores[index] for index in range(len(pairs))]
+
+    @torch.no_grad()
+    def predict(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> list[torch.Tensor]:
+        """In one batch: the log-probability of every token, at each place of each reply."""
+        if self.encoder_decoder:
+            start = self.model.generation_config.decoder_start_token_id
+            shifted = self._padded([[start, *reply[:-1]] for _, reply in pairs])["input_ids"]
+            inputs = self._padded([prompt for prompt, _ in pairs]) | {"decoder_input_ids": shifted}
+            firsts = [0] * len(pairs)
+        else:
+            inputs = self._padded([prompt + reply[:-1] for prompt, reply in pairs])
+            firsts = [len(prompt) - 1 for prompt, _ in pairs]
+            if "logits_to_keep" in inspect.signature(self.model.forward).parameters:
+                inputs["logits_to_keep"] = inputs["input_ids"].shape[1] - min(firsts)
+                firsts = [first - min(firsts) for first in firsts]
+        with self.running():
+            logits = self.model(**inputs, use_cache=False, return_dict=True).logits
+        return [
+            row[first : first + len(reply)].float().log_softmax(-1)
+            for row, first, (_, reply) in zip(logits, firsts, pairs, strict=True)
+        ]
+
+    def _batched(
+        self, forward: Callable[[list[Any]], list[Any]], items: Sequence[Any], sizes: list[int]
+    ) -> list[Any]:
+        def boxed(batch: list[Any]) -> np.ndarray:
+            with self.running():
+                return np.fromiter(forward(batch), dtype=object)
+
+        return list(self.batcher.run(boxed, items, sizes)) if items else []
+
+    def size(self, prompt: int, reply: int) -> int:
+        """The positions that a prompt and its reply take, if they fit."""
+        size = max(prompt, reply) if self.encoder_decoder else prompt + reply
+        if size > self.token_limit:
+            raise InputError(
+                f"a prompt of {prompt:,} tokens and a reply of {reply:,} do not fit the model, "
+                f"which reads {self.token_limit:,}"
+            )
+        return size
+
+    @property
+    def _ends(self) -> list[int]:
+        ends = self.model.generation_config.eos_token_id
+        return [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+
+    @property
+    def _padding(self) -> int:
+        return next(t for t in (self.tokenizer.pad_token_id, *self._ends, 0) if t is not None)
+
+    def _until_end(self, tokens: Tokens) -> Tokens:
+        ends = self._ends
+        return tokens[: next((i for i, token in enumerate(tokens) if token in ends), None)]
+
+    def _padded(self, rows: Sequence[Tokens], left: bool = False) -> dict[str, Any]:
+        ids = torch.full((len(rows), max(map(len, rows))), self._padding)
+        mask = torch.zeros_like(ids)
+        for index, row in enumerate(rows):
+            place = slice(ids.shape[1] - len(row), None) if left else slice(len(row))
+            ids[index, place], mask[index, place] = torch.tensor(row, dtype=torch.long), 1
+        device = self.model.device
+        return {"input_ids": ids.to(device), "attention_mask": mask.to(device)}

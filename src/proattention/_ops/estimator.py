@@ -13,13 +13,17 @@ _ABSOLUTE_FLOOR = 1e-12
 
 def reweight(weights: Tensor, values: Tensor, table: Tensor, steps: int, detach: bool) -> Tensor:
     """The weights whose product with `values` is the robust estimate. Row sums are kept."""
-    step_size = table[-1]
     current, lifted = normalise(weights), lift(values)
     for _ in range(steps):
-        trusted = trust(distances(current @ values, lifted), table)
-        target = normalise(weights * (trusted.detach() if detach else trusted))
-        current = (1 - step_size) * current + step_size * target
+        current = step(weights, current, distances(current @ values, lifted), table, detach)
     return current * weights.sum(-1, keepdim=True)
+
+
+def step(weights: Tensor, current: Tensor, distance: Tensor, table: Tensor, detach: bool) -> Tensor:
+    """The next normalised weights, from the values' distances to the estimate of `current`."""
+    step_size, trusted = table[-1], trust(distance, table)
+    target = normalise(weights * (trusted.detach() if detach else trusted))
+    return (1 - step_size) * current + step_size * target
 
 
 def trust(distance: Tensor, table: Tensor) -> Tensor:

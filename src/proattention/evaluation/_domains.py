@@ -117,10 +117,14 @@ def open_study(request: Request) -> AbstractContextManager[Study]:
     domain = recognise(request.model, request.data, request.attacks)
     if request.data is None and domain not in (LANGUAGE_MODELS, RULES):
         _refuse_no_data(request.model)
-    for name, value in request.options.items():
+    check_options(request.options, domain)
+    return importlib.import_module(domain.module, __package__).open_study(request)
+
+
+def check_options(options: Mapping[str, Any], domain: Domain) -> None:
+    for name, value in options.items():
         if name not in domain.options:
             _refuse(name, value, domain)
-    return importlib.import_module(domain.module, __package__).open_study(request)
 
 
 def _breaks_rules(attacks: Any) -> bool:

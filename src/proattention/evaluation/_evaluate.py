@@ -190,7 +190,7 @@ def evaluate(
     for name, count in counts.items():
         check_count(name, count)
     defence = {"steps": steps, "step_size": step_size, "layers": layers}
-    _check_defence(penalty, defence)
+    check_defence(penalty, defence)
     folder = None if out is None else Path(out).expanduser()
     if isinstance(attacks, Iterable) and not isinstance(attacks, str):
         attacks = list(attacks)  # they are read once to choose the domain, and again there
@@ -202,7 +202,7 @@ def evaluate(
         return run_study(study, folder, ray, Progress(progress))
 
 
-def _check_defence(penalty: PenaltyLike | Config | None, rest: Mapping[str, Any]) -> None:
+def check_defence(penalty: PenaltyLike | Config | None, rest: Mapping[str, Any]) -> None:
     """Refuse bad settings before a model is downloaded."""
     given = {name: rest[name] for name in ("steps", "step_size") if rest[name] is not None}
     Config(None if isinstance(penalty, Config) else penalty, **given)

@@ -26,18 +26,22 @@ class Gallery:
         self._counts[outcome] += 1
         if self._counts[outcome] > PICTURED_PER_GROUP:
             return
-        record["picture"] = _preview(original)
+        record["picture"] = preview(original)
         for attempt, image in found:
-            change = image - original
-            largest = max(float(change.abs().max()), 1e-6)
-            attempt["pictures"] = {
-                "perturbation": _preview(0.5 + change / (2 * largest)),
-                "magnified": 1 / (2 * largest),
-                "attacked": _preview(image),
-            }
+            attempt["pictures"] = previews_of_attack(original, image)
 
 
-def _preview(pixels: Tensor) -> str:
+def previews_of_attack(original: Tensor, image: Tensor) -> Record:
+    change = image - original
+    largest = max(float(change.abs().max()), 1e-6)
+    return {
+        "perturbation": preview(0.5 + change / (2 * largest)),
+        "magnified": 1 / (2 * largest),
+        "attacked": preview(image),
+    }
+
+
+def preview(pixels: Tensor) -> str:
     image, file = to_pillow(pixels.clamp(0, 1)), io.BytesIO()
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     kind = "png" if max(image.size) <= LOSSLESS_UP_TO else "jpeg"

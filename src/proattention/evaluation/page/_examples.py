@@ -90,12 +90,14 @@ def _show(record: Record) -> Shown:
         versions += [Version(win, [], win["outcomes"]) for win in wins]
         return Shown(record["row"], record["label"], versions, name, record.get("picture"))
     edits = [edit for win in wins for edit in win["edits"]]
-    versions = [Version(None, _mark(record["input"], edits, "before"), record["clean"])]
-    versions += [Version(w, _mark(w["input"], w["edits"], "after"), w["outcomes"]) for w in wins]
+    versions = [Version(None, mark_edits(record["input"], edits, "before"), record["clean"])]
+    versions += [
+        Version(w, mark_edits(w["input"], w["edits"], "after"), w["outcomes"]) for w in wins
+    ]
     return Shown(record["row"], record["label"], versions)
 
 
-def _mark(texts: Sequence[str], edits: Sequence[Record], side: str) -> list[list[Piece]]:
+def mark_edits(texts: Sequence[str], edits: Sequence[Record], side: str) -> list[list[Piece]]:
     return [
         _pieces(text, sorted({tuple(edit[side]) for edit in edits if edit["text"] == index}))
         for index, text in enumerate(texts)

@@ -23,15 +23,10 @@ def write_page(
     report: Mapping[str, Any], records: Iterable[Mapping[str, Any]], path: str | os.PathLike[str]
 ) -> None:
     """Write `report` and a bounded sample of `records`, which are read once, as they come."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "bundled"),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(percent=_percent, points=_points, figure=_figure)
     defences = list(dict.fromkeys(result["defence"] for result in report["results"]))
-    page = environment.get_template("page.html").render(
+    page = render_page(
+        "page.html",
+        __package__,
         report=report,
         defences=defences,
         warnings=_other_warnings(report),
@@ -42,8 +37,21 @@ def write_page(
         groups=group_examples(records, defences),
         settings=list(_flatten(report["settings"])),
     )
-    page = _INVISIBLE.sub(lambda match: f"[U+{ord(match[0]):04X}]", page)
     Path(path).write_text(page, encoding="utf-8")
+
+
+def render_page(template: str, package: str, /, **context: Any) -> str:
+    """Fill a template that a package bundles. It may use the report's styles and macros."""
+    loaders = [jinja2.PackageLoader(each, "bundled") for each in (package, __package__)]
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(percent=_percent, points=_points, figure=_figure)
+    page = environment.get_template(template).render(context)
+    return _INVISIBLE.sub(lambda match: f"[U+{ord(match[0]):04X}]", page)
 
 
 def _other_warnings(report: Mapping[str, Any]) -> list[str]:

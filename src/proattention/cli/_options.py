@@ -10,6 +10,7 @@ import typer
 from .._config import Config
 from .._errors import InputError
 from .._penalties import PENALTIES, Penalty, named_penalty
+from ..attacks.text import Limits, Resources
 
 MOST_LAYERS = 100_000
 
@@ -23,12 +24,32 @@ def panel(title: str) -> Any:
     return option
 
 
-_run, _defence = map(panel, ("Run", "Defence"))
+_run, _attack, _defence = map(panel, ("Run", "Attack", "Defence"))
+_text, _images = map(panel, ("Text only", "Images only"))
 
 Limit = Annotated[int | None, _run("Use this many rows, drawn at random.", "N")]
 Seed = Annotated[int, _run("Decides the sample and the attacks. Default: 0.", "N")]
 Out = Annotated[Path | None, _run("Folder for the reports. The same command resumes there.", "DIR")]
 Device = Annotated[str | None, _run("Such as cpu or cuda:1. Default: the GPU, if any.", "NAME")]
+
+AttackSteps = Annotated[int | None, _attack("Steps of a gradient attack.", "N")]
+MaxQueries = Annotated[int | None, _attack("For each search and example.", "N")]
+MaxWordsChanged = Annotated[
+    float | None, _text("A share, such as 0.15. Default: the recipe's, often all.", "SHARE")
+]
+MaxEditDistance = Annotated[int | None, _text("In characters.", "N")]
+MinWordSimilarity = Annotated[float | None, _text("By word vectors.", "COSINE")]
+MinSentenceSimilarity = Annotated[float | None, _text("By the encoder.", "COSINE")]
+BeamQueries = Annotated[int | None, _text("For the beam search. Default: 500.", "N")]
+Wordnet = Annotated[str | None, _text("A WordNet folder or zip, or 'bundled'.", "PATH")]
+Vectors = Annotated[str | None, _text("Word vectors as text, or 'bundled'.", "PATH")]
+SentenceEncoder = Annotated[str | None, _text("Default: all-MiniLM-L6-v2.", "MODEL")]
+MaskedLm = Annotated[str | None, _text("Default: bert-base-uncased.", "MODEL")]
+Tokenizer = Annotated[str | None, _text("If the model's folder has none.", "MODEL")]
+Norm = Annotated[str | None, _images("Of the budget: linf (the default) or l2.", "NAME")]
+PatchSize = Annotated[int | None, _images("In pixels. Default: 16 in 224.", "N")]
+Processor = Annotated[str | None, _images("If the model's folder has none.", "MODEL")]
+ImageSize = Annotated[int | None, _images("For timm. Default: the model's own.", "N")]
 
 PenaltyName = Annotated[
     str | None,
@@ -58,6 +79,29 @@ def read_defence(
         "step_size": step_size,
         "layers": None if layers is None else list(_layers(layers)),
     }
+
+
+def read_limits(
+    max_words_changed: float | None,
+    max_edit_distance: int | None,
+    min_word_similarity: float | None,
+    min_sentence_similarity: float | None,
+    beam_queries: int | None,
+) -> Limits:
+    return Limits(
+        max_words_changed=max_words_changed,
+        max_edit_distance=max_edit_distance,
+        min_word_similarity=min_word_similarity,
+        min_sentence_similarity=min_sentence_similarity,
+        beam_queries=beam_queries,
+    )
+
+
+def read_resources(
+    wordnet: str | None, vectors: str | None, sentence_encoder: str | None, masked_lm: str | None
+) -> Resources:
+    encoders = given(sentence_encoder=sentence_encoder, masked_lm=masked_lm)
+    return Resources(wordnet=wordnet, vectors=vectors, **encoders)
 
 
 def given(**options: Any) -> dict[str, Any]:

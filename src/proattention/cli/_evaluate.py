@@ -8,16 +8,22 @@ import typer
 from .. import evaluation
 from ._options import (
     AttackSteps,
+    BatchSize,
     BeamQueries,
     ConfigFile,
     Delta,
     Device,
+    Encoding,
+    FileColumn,
     Gamma,
     ImageSize,
+    LabelColumn,
+    LabelMap,
     Layers,
     Limit,
     MaskedLm,
     MaxEditDistance,
+    MaxLength,
     MaxQueries,
     MaxWordsChanged,
     MinSentenceSimilarity,
@@ -27,10 +33,16 @@ from ._options import (
     PatchSize,
     PenaltyName,
     Processor,
+    Ray,
+    Restarts,
     Seed,
     SentenceEncoder,
+    Severity,
+    Split,
     Steps,
     StepSize,
+    Subset,
+    TextColumn,
     Tokenizer,
     Vectors,
     Wordnet,
@@ -41,8 +53,7 @@ from ._options import (
 )
 from ._output import show_run
 
-_run, _attack, _defence, _data = map(panel, ("Run", "Attack", "Defence", "Data"))
-_text, _images = map(panel, ("Text only", "Images only"))
+_run, _attack, _defence = map(panel, ("Run", "Attack", "Defence"))
 _llm, _rules = map(panel, ("Language models", "Rule-breaking attacks"))
 
 
@@ -69,7 +80,7 @@ def evaluate(
         list[str] | None, _attack("The budget, such as 4/255, or 10% of edges. Repeatable.", "SIZE")
     ] = None,
     attack_steps: AttackSteps = None,
-    restarts: Annotated[int | None, _attack("Runs of a gradient attack. Default: 1.", "N")] = None,
+    restarts: Restarts = None,
     max_queries: MaxQueries = None,
     max_words_changed: MaxWordsChanged = None,
     max_edit_distance: MaxEditDistance = None,
@@ -91,25 +102,18 @@ def evaluate(
         list[str] | None,
         _defence("Also measure 'scrambled', a useless control. Graphs: gcn, soft-median.", "NAME"),
     ] = None,
-    text_column: Annotated[
-        list[str] | None, _text("By name or number. Twice makes a pair; a+b joins two.", "NAME")
-    ] = None,
-    label_column: Annotated[str | None, _data("By name or number.", "NAME")] = None,
-    label_map: Annotated[str | None, _data("Such as '1=World,2=Sports,3=skip'.", "MAP")] = None,
-    split: Annotated[str | None, _data("Of a Hub data set or folder.", "NAME")] = None,
-    subset: Annotated[
-        str | None,
-        _data(
-            "AdvGLUE task, Hub configuration or sheet. Graphs: all, or largest (component).", "NAME"
-        ),
-    ] = None,
-    encoding: Annotated[str | None, _data("Default: detected.", "NAME")] = None,
+    text_column: TextColumn = None,
+    label_column: LabelColumn = None,
+    label_map: LabelMap = None,
+    split: Split = None,
+    subset: Subset = None,
+    encoding: Encoding = None,
     tokenizer: Tokenizer = None,
-    max_length: Annotated[int | None, _text("In tokens. Default: the model's limit.", "N")] = None,
+    max_length: MaxLength = None,
     norm: Norm = None,
     patch_size: PatchSize = None,
-    severity: Annotated[int | None, _images("Of corruptions, 1 to 5. Default: 3.", "N")] = None,
-    file_column: Annotated[str | None, _images("By name or number.", "NAME")] = None,
+    severity: Severity = None,
+    file_column: FileColumn = None,
     processor: Processor = None,
     image_size: ImageSize = None,
     instruction: Annotated[str | None, _llm("The task, which attacks edit.", "TEXT")] = None,
@@ -139,9 +143,9 @@ def evaluate(
     limit: Limit = None,
     seed: Seed = 0,
     out: Out = None,
-    batch_size: Annotated[int | None, _run("Shrinks by itself if memory runs out.", "N")] = None,
+    batch_size: BatchSize = None,
     device: Device = None,
-    ray: Annotated[str | None, _run("A Ray cluster, or 'local' to start one.", "ADDRESS")] = None,
+    ray: Ray = None,
 ) -> None:
     """Attack a model with and without the defence, and say whether it helps."""
     run = partial(

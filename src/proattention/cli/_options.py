@@ -24,7 +24,7 @@ def panel(title: str) -> Any:
     return option
 
 
-_run, _attack, _defence = map(panel, ("Run", "Attack", "Defence"))
+_run, _attack, _defence, _data = map(panel, ("Run", "Attack", "Defence", "Data"))
 _text, _images = map(panel, ("Text only", "Images only"))
 
 Limit = Annotated[int | None, _run("Use this many rows, drawn at random.", "N")]
@@ -50,6 +50,23 @@ Norm = Annotated[str | None, _images("Of the budget: linf (the default) or l2.",
 PatchSize = Annotated[int | None, _images("In pixels. Default: 16 in 224.", "N")]
 Processor = Annotated[str | None, _images("If the model's folder has none.", "MODEL")]
 ImageSize = Annotated[int | None, _images("For timm. Default: the model's own.", "N")]
+Restarts = Annotated[int | None, _attack("Runs of a gradient attack. Default: 1.", "N")]
+TextColumn = Annotated[
+    list[str] | None, _text("By name or number. Twice makes a pair; a+b joins two.", "NAME")
+]
+LabelColumn = Annotated[str | None, _data("By name or number.", "NAME")]
+LabelMap = Annotated[str | None, _data("Such as '1=World,2=Sports,3=skip'.", "MAP")]
+Split = Annotated[str | None, _data("Of a Hub data set or folder.", "NAME")]
+Subset = Annotated[
+    str | None,
+    _data("AdvGLUE task, Hub configuration or sheet. Graphs: all, or largest (component).", "NAME"),
+]
+Encoding = Annotated[str | None, _data("Default: detected.", "NAME")]
+MaxLength = Annotated[int | None, _text("In tokens. Default: the model's limit.", "N")]
+Severity = Annotated[int | None, _images("Of corruptions, 1 to 5. Default: 3.", "N")]
+FileColumn = Annotated[str | None, _images("By name or number.", "NAME")]
+BatchSize = Annotated[int | None, _run("Shrinks by itself if memory runs out.", "N")]
+Ray = Annotated[str | None, _run("A Ray cluster, or 'local' to start one.", "ADDRESS")]
 
 PenaltyName = Annotated[
     str | None,

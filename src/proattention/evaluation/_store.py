@@ -75,6 +75,13 @@ class Store:
 
 @contextmanager
 def open_store(folder: Path, identity: Record, count: int, name: str = RECORDS) -> Iterator[Store]:
+    with claimed(folder, identity):
+        yield Store(folder, count, name)
+
+
+@contextmanager
+def claimed(folder: Path, identity: Record) -> Iterator[None]:
+    """Inside, this run alone writes to the folder, which is new or holds the same run."""
     lock = filelock.FileLock(folder / ".lock", blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -85,7 +92,7 @@ def open_store(folder: Path, identity: Record, count: int, name: str = RECORDS) 
         raise InputError(f"cannot use {folder} as the output folder: {error.strerror}") from error
     try:
         _claim(folder, json.loads(json.dumps(identity)))
-        yield Store(folder, count, name)
+        yield
     finally:
         lock.release()
 

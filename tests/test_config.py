@@ -44,7 +44,7 @@ def test_round_trip(tmp_path, config):
         ("[]", 'no "format"'),
         ('{"model_type": "bert"}', 'no "format"'),
         ('{"format": 2}', "upgrade proattention"),
-        ('{"format": 1, "temperature": 2}', "unknown setting 'temperature'"),
+        ('{"format": 1, "humidity": 2}', "unknown setting 'humidity'"),
         ('{"format": 1, "steps": "3"}', "steps must be"),
         ('{"format": 1, "penalty": {"gamma": 2}}', "unknown penalty"),
         ('{"format": 1, "penalty": {"name": "l1", "gamma": 2}}', "has no gamma"),

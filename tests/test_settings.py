@@ -61,6 +61,6 @@ def test_arrays_and_tensors_become_plain_numbers():
 
 
 def test_remembered_settings_do_not_excuse_an_equal_bad_value():
-    assert settings_for("l1", 1, 1.0, "exact", "auto").steps == 1
+    assert settings_for("l1", 1, 1.0, "exact", "auto", 1.0, 1.0, 0.0).steps == 1
     with pytest.raises(ValueError, match="steps must be"):
-        settings_for("l1", True, 1.0, "exact", "auto")
+        settings_for("l1", True, 1.0, "exact", "auto", 1.0, 1.0, 0.0)

@@ -13,7 +13,7 @@ from typing import Any, Self
 from ._errors import InputError
 from ._files import write_whole
 from ._penalties import Penalty, PerHead, named_penalty
-from ._settings import Backend, Gradient, PenaltyLike, Settings
+from ._settings import NEUTRAL, Backend, Gradient, PenaltyLike, Settings
 
 FORMAT = 1
 FILE_NAME = "proattention.json"
@@ -33,7 +33,7 @@ class Config:
     Args:
         penalty: A penalty, its name, or a list with one per head. None leaves the choice to
             `robustify`, whose default may change between releases.
-        steps, step_size, gradient, backend: As in `attention`.
+        steps, step_size, temperature, output_gain, damping, gradient, backend: As in `attention`.
         layers: The layers to defend: row numbers of `status`, or globs of module paths. None is
             all that can be reached.
         overrides: Other settings for some of those layers, as in `{0: {"steps": 1}}`. Where
@@ -44,6 +44,9 @@ class Config:
     _: KW_ONLY
     steps: int = 3
     step_size: PerHead = 1.0
+    temperature: PerHead = 1.0
+    output_gain: PerHead = 1.0
+    damping: PerHead = 0.0
     gradient: Gradient = "exact"
     backend: Backend = "auto"
     layers: Selectors | None = None
@@ -70,10 +73,12 @@ class Config:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, as `save` writes it."""
+        # Left out where they change nothing, so that a release without them can read the file.
+        shared = {name: each for name, each in self._shared().items() if each != NEUTRAL.get(name)}
         return {
             "format": FORMAT,
             "penalty": None,
-            **_to_json(self._shared()),
+            **_to_json(shared),
             "layers": None if self.layers is None else list(_selectors(self.layers)),
             "overrides": [{"layer": key, **_to_json(new)} for key, new in self.overrides.items()],
         }

@@ -54,14 +54,20 @@ def by_head(**settings: Any) -> list[tuple[Any, ...]]:
     return [tuple(column[head % len(column)] for column in columns) for head in range(heads)]
 
 
-def _threshold(name: str, given: PerHead) -> float | tuple[float, ...]:
+def bounded(name: str, given: PerHead, least: float = -_MOST) -> float | tuple[float, ...]:
+    """`per_head`, from `least` up to what float32 can work with."""
     checked = per_head(name, given)
     numbers = checked if isinstance(checked, tuple) else (checked,)
-    if min(numbers) <= 0:
-        raise InputError(f"{name} must be above 0; got {given!r}")
-    if min(numbers) < _LEAST or max(numbers) > _MOST:
-        raise InputError(f"{name} must be from {_LEAST:g} to {_MOST:g}; got {given!r}")
+    if min(numbers) < least or max(numbers) > _MOST:
+        raise InputError(f"{name} must be from {least:g} to {_MOST:g}; got {given!r}")
     return checked
+
+
+def positive(name: str, given: PerHead) -> float | tuple[float, ...]:
+    checked = per_head(name, given)
+    if min(checked if isinstance(checked, tuple) else (checked,)) <= 0:
+        raise InputError(f"{name} must be above 0; got {given!r}")
+    return bounded(name, given, _LEAST)
 
 
 class Penalty(ABC):
@@ -92,7 +98,7 @@ class Huber(Penalty):
     delta: PerHead = 4.0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "delta", _threshold("delta", self.delta))
+        object.__setattr__(self, "delta", positive("delta", self.delta))
 
     def clamps(self) -> list[Clamp]:
         return [Clamp(delta, 0.0, 0.0, 1.0) for (delta,) in by_head(delta=self.delta)]
@@ -110,7 +116,7 @@ class MCP(Penalty):
     gamma: PerHead = 4.0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "gamma", _threshold("gamma", self.gamma))
+        object.__setattr__(self, "gamma", positive("gamma", self.gamma))
 
     def clamps(self) -> list[Clamp]:
         return [Clamp(1.0, 1 / gamma, EPS, 1 / EPS) for (gamma,) in by_head(gamma=self.gamma)]
@@ -128,8 +134,8 @@ class HuberMCP(Penalty):
     gamma: PerHead = 4.0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "delta", _threshold("delta", self.delta))
-        object.__setattr__(self, "gamma", _threshold("gamma", self.gamma))
+        object.__setattr__(self, "delta", positive("delta", self.delta))
+        object.__setattr__(self, "gamma", positive("gamma", self.gamma))
         for delta, gamma in by_head(delta=self.delta, gamma=self.gamma):
             if delta >= gamma:
                 raise InputError(f"huber-mcp needs delta < gamma; got {delta:g} and {gamma:g}")

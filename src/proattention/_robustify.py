@@ -11,11 +11,12 @@ from torch import nn
 
 from ._adapters import handwritten, interface, long_inputs, patches, repeats, saving, torch_nn
 from ._adapters.discovery import Site, find_sites
+from ._adapters.fit import check_fit
 from ._adapters.layer import LAYER_ATTRIBUTE, Layer, UndefendedWarning, layer_of
 from ._config import Config, Selectors, settings_by_layer
 from ._errors import InputError
 from ._penalties import Huber, Penalty, PerHead
-from ._settings import COEFFICIENTS_PER_HEAD, Backend, Gradient, PenaltyLike, Settings
+from ._settings import Backend, Gradient, PenaltyLike, Settings
 
 Model = TypeVar("Model", bound=nn.Module)
 Plan = list[tuple[Site, Layer]]
@@ -32,6 +33,9 @@ def robustify(
     *,
     steps: int | None = None,
     step_size: PerHead | None = None,
+    temperature: PerHead | None = None,
+    output_gain: PerHead | None = None,
+    damping: PerHead | None = None,
     layers: Selectors | None = None,
     gradient: Gradient | None = None,
     backend: Backend | None = None,
@@ -45,8 +49,8 @@ def robustify(
         penalty: A penalty, its name, a list with one per head, or a `Config`, whose values the
             other arguments replace. None is a mild default for this kind of model, which may
             change between releases; `status(model).config` pins it.
-        steps: How often to reweight: 3 unless given. 0 is plain attention.
-        step_size, gradient, backend: As in `attention`.
+        steps: How often to reweight: 3 unless given. 0 keeps the weighted mean.
+        step_size, temperature, output_gain, damping, gradient, backend: As in `attention`.
         layers: The layers to defend: row numbers of `status`, or globs of module paths.
 
     Raises:
@@ -58,7 +62,8 @@ def robustify(
     check_model(model)
     given: dict[str, Any] = {
         "steps": steps, "step_size": step_size, "layers": layers, "gradient": gradient,
-        "backend": backend,
+        "backend": backend, "temperature": temperature, "output_gain": output_gain,
+        "damping": damping,
     }  # fmt: skip
     config = penalty if isinstance(penalty, Config) else Config(penalty)
     if config.penalty is None:
@@ -188,7 +193,7 @@ def _plan(model: nn.Module, sites: list[Site], config: Config) -> Plan:
             missed.append(site)
             continue
         for settings in filter(None, shared):
-            _check_heads(site, settings)
+            check_fit(site.module, site.path, site.adapter.MECHANISM, settings)
         peers.append(Layer(site.path, site.adapter.MECHANISM, uses, peers))
         plan.append((site, peers[-1]))
     if not plan:
@@ -201,25 +206,6 @@ def _plan(model: nn.Module, sites: list[Site], config: Config) -> Plan:
             stacklevel=3,
         )
     return plan
-
-
-def _check_heads(site: Site, settings: Settings) -> None:
-    """Catch a wrong count early where the module states its own. The operator has the last word."""
-    given = len(settings.coefficients) // COEFFICIENTS_PER_HEAD
-    for holder in (site.module, interface.real_config(site.module)):
-        counts = {
-            value
-            for name, value in getattr(holder, "__dict__", {}).items()
-            if name.endswith(("heads", "n_head", "nhead")) and type(value) is int
-            and "key" not in name and "kv" not in name
-        }  # fmt: skip
-        if counts and given != 1 and given not in counts:
-            raise InputError(
-                f"the settings are for {given} heads, but {site.path or 'the model'} has "
-                f"{max(counts)}"
-            )
-        if counts:
-            return
 
 
 def _listed(sites: list[Site]) -> str:

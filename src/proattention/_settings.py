@@ -4,22 +4,37 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from numbers import Integral
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
+from torch import Tensor
 
 from ._errors import InputError
-from ._penalties import MCP, Penalty, PerHead, by_head, named_penalty, per_head
+from ._penalties import MCP, Penalty, PerHead, bounded, by_head, named_penalty, per_head, positive
 
 Gradient = Literal["exact", "detached", "plain"]
 Backend = Literal["auto", "reference", "tiled", "native", "triton"]
 PenaltyLike = Penalty | str | Sequence[Penalty | str]
+Adjustment = float | tuple[float, ...] | Tensor
 
 GRADIENTS = ("exact", "detached", "plain")
 BACKENDS = ("auto", "reference", "tiled", "native", "triton")
 DEFAULT_PENALTY = MCP()
 MAX_STEPS = 1000
 COEFFICIENTS_PER_HEAD = 5
+NEUTRAL = {"temperature": 1.0, "output_gain": 1.0, "damping": 0.0}
+
+
+class Adjustments(NamedTuple):
+    """The settings that act around the robust mean. None where one would change nothing."""
+
+    temperature: Adjustment | None = None
+    output_gain: Adjustment | None = None
+    damping: Adjustment | None = None
+
+    @property
+    def active(self) -> bool:
+        return not (self.temperature is None and self.output_gain is None and self.damping is None)
 
 
 @dataclass(frozen=True)
@@ -31,8 +46,13 @@ class Settings:
     step_size: PerHead = 1.0
     gradient: Gradient = "exact"
     backend: Backend = "auto"
+    temperature: PerHead = 1.0
+    output_gain: PerHead = 1.0
+    damping: PerHead = 0.0
     # What the kernels read: gain, shift, low, high and step size, once or once for each head.
     coefficients: tuple[float, ...] = field(init=False, repr=False, compare=False)
+    adjustments: Adjustments = field(init=False, repr=False, compare=False)
+    heads: int = field(init=False, repr=False, compare=False)  # 1 if all heads share every setting
 
     def __post_init__(self) -> None:
         steps = self.steps
@@ -53,26 +73,55 @@ class Settings:
         object.__setattr__(self, "steps", int(steps))
         object.__setattr__(self, "step_size", step_size)
         object.__setattr__(self, "coefficients", tuple(x for c, size in rows for x in (*c, size)))
+        self._check_adjustments(rows)
+
+    def _check_adjustments(self, rows: list[tuple[object, ...]]) -> None:
+        checked = {
+            "temperature": positive("temperature", self.temperature),
+            "output_gain": bounded("output_gain", self.output_gain, 0),
+            "damping": bounded("damping", self.damping),
+        }
+        listed = {name: each for name, each in checked.items() if isinstance(each, tuple)}
+        object.__setattr__(self, "heads", len(by_head(**{"penalty or step_size": rows}, **listed)))
+        for name, numbers in checked.items():
+            object.__setattr__(self, name, numbers)
+        active = [_simplest(numbers, NEUTRAL[name]) for name, numbers in checked.items()]
+        object.__setattr__(self, "adjustments", Adjustments(*active))
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self.__post_init__()  # a pickle may be older than some of the derived fields
 
     def check_heads(self, heads: int) -> None:
         """Raise unless these settings fit a layer with this many query heads."""
-        given = len(self.coefficients) // COEFFICIENTS_PER_HEAD
-        if given != 1 and given != heads:
-            raise InputError(f"the settings are for {given} heads, but the attention has {heads}")
+        check_head_count(self.heads, heads)
+
+
+def check_head_count(given: int, heads: int) -> None:
+    if given != 1 and given != heads:
+        raise InputError(f"the settings are for {given} heads, but the attention has {heads}")
 
 
 _cached_settings = lru_cache(maxsize=128)(Settings)
 
 
 def settings_for(
-    penalty: PenaltyLike, steps: int, step_size: PerHead, gradient: Gradient, backend: Backend
-) -> Settings:
+    penalty: PenaltyLike, steps: int, step_size: PerHead, gradient: Gradient, backend: Backend,
+    temperature: PerHead, output_gain: PerHead, damping: PerHead,
+) -> Settings:  # fmt: skip
     """`Settings`, remembered: checking them anew costs a good part of a decoding step."""
     simple = isinstance(penalty, (Penalty, str)) and isinstance(step_size, float)
     simple = simple and type(steps) is int and gradient in GRADIENTS and backend in BACKENDS
-    if simple and not torch.compiler.is_compiling():
-        return _cached_settings(penalty, steps, step_size, gradient, backend)
-    return Settings(penalty, steps, step_size, gradient, backend)
+    simple = simple and type(temperature) is type(output_gain) is type(damping) is float
+    make = _cached_settings if simple and not torch.compiler.is_compiling() else Settings
+    return make(penalty, steps, step_size, gradient, backend, temperature, output_gain, damping)
+
+
+def _simplest(numbers: float | tuple[float, ...], neutral: float) -> Adjustment | None:
+    each = numbers if isinstance(numbers, tuple) else (numbers,)
+    if min(each) != max(each):
+        return each
+    return None if each[0] == neutral else each[0]
 
 
 def _check_choice(name: str, given: str, choices: tuple[str, ...]) -> None:

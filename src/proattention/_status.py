@@ -12,7 +12,7 @@ from ._adapters.layer import layer_of
 from ._config import Config
 from ._penalties import Penalty
 from ._robustify import check_model, config_of
-from ._settings import Settings
+from ._settings import Adjustments, Settings
 
 State = Literal["robust", "disabled", "plain", "missed"]
 
@@ -25,7 +25,7 @@ class LayerStatus:
         index, name: Either selects it in `layers=`.
         state: "robust"; "disabled", inside such a block; "plain", if it was not chosen; or
             "missed", if the defence cannot reach it.
-        settings: Its penalty, steps, step_size, gradient and backend, if it has any.
+        settings: Its penalty, steps and the other keywords of `attention`, if it has any.
         backend: What served its last uncompiled call. None until it has run.
         reason: Why that back end served, or why the layer is not robust.
     """
@@ -126,13 +126,19 @@ def _rows(site: Site, start: int) -> Iterator[LayerStatus]:
 def _describe(settings: Settings | None) -> str:
     if settings is None:
         return "-"
+    adjusted = [
+        f"{name.replace('_', ' ')} {_number(numbers)}"
+        for name, numbers in zip(Adjustments._fields, settings.adjustments, strict=True)
+        if numbers is not None
+    ]
     if settings.steps == 0:
-        return "0 steps (plain attention)"
+        return ", ".join(["0 steps", *adjusted]) if adjusted else "0 steps (plain attention)"
     penalty = settings.penalty
     parts = [_penalty(penalty) if isinstance(penalty, Penalty) else "penalty by head"]
     parts.append("1 step" if settings.steps == 1 else f"{settings.steps} steps")
     if settings.step_size != 1:
         parts.append(f"step size {_number(settings.step_size)}")
+    parts += adjusted
     if settings.gradient != "exact":
         parts.append(f"{settings.gradient} gradient")
     return ", ".join(parts)

@@ -2,6 +2,9 @@
 
 `message` hands on each edge's value with its weight as one more feature, and `aggregate` takes the
 robust mean. PyG's own hooks would be simpler, but `torch.compile` silently skips them.
+
+The temperature acts right after the softmax. Whatever then scales an edge, as an attack or an
+explainer does, stays linear, so an edge scaled to 0 keeps its gradient.
 """
 
 import sys
@@ -11,8 +14,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._ops.adjust import along_heads
+from .._ops.call import working_dtype
 from .._ops.dispatch import Choice
-from .._ops.sparse import aggregate_edges
+from .._ops.sparse import aggregate_edges, tempered_edges
 from . import patches
 from .code import code_of
 from .layer import LAYER_ATTRIBUTE, Finding, Layer
@@ -47,6 +52,8 @@ def examine(module: nn.Module) -> Finding | None:
 def attach(module: nn.Module, layer: Layer) -> None:
     is_transformer = isinstance(module, sys.modules["torch_geometric.nn"].TransformerConv)
     patches.wrap_method(module, "message", _transformer_message if is_transformer else _gat_message)
+    if not is_transformer:
+        patches.wrap_method(module, "edge_update", _edge_update)
     patches.wrap_method(module, "explain_message", _explain_message)
     patches.wrap_method(module, "aggregate", _aggregate)
 
@@ -60,18 +67,42 @@ def _packed(values: Tensor, weights: Tensor) -> Tensor:
     return torch.cat((values, weights.unsqueeze(-1)), -1)
 
 
+def _count_nodes(targets: Tensor, stated: int | None) -> int:
+    if stated is not None:
+        return stated
+    return int(targets.max()) + 1 if targets.numel() else 0
+
+
+def _tempered(layer: Layer, weights: Tensor, targets: Tensor, nodes: int | None) -> Tensor:
+    settings = layer.settings_at()
+    temperature = settings.adjustments.temperature
+    if temperature is None:
+        return weights
+    settings.check_heads(weights.shape[1])
+    nodes = _count_nodes(targets, nodes)
+    return tempered_edges(weights[..., None], temperature, targets, nodes)[..., 0]
+
+
+def _edge_update(module: Any, update: Method, /, **arguments: Any) -> Tensor:
+    weights, layer = update(**arguments), _active(module)
+    if layer is None:
+        return weights
+    return _tempered(layer, weights, arguments["index"], arguments.get("dim_size"))
+
+
 def _gat_message(module: Any, message: Method, /, x_j: Tensor, alpha: Tensor) -> Tensor:
     return _packed(x_j, alpha) if _active(module) else message(x_j, alpha)
 
 
 def _transformer_message(module: Any, message: Method, /, **arguments: Any) -> Tensor:
-    plain = message(**arguments)
-    if not _active(module):
+    plain, layer = message(**arguments), _active(module)
+    if layer is None:
         return plain
     values = arguments["value_j"]
     if module.lin_edge is not None:
         values = values + module.lin_edge(arguments["edge_attr"]).view_as(values)
     # `message` leaves the weights in `_alpha`, as they were before its dropout.
+    module._alpha = _tempered(layer, module._alpha, arguments["index"], arguments["size_i"])
     return _packed(values, nn.functional.dropout(module._alpha, module.dropout, module.training))
 
 
@@ -91,6 +122,18 @@ def _aggregate(
         return aggregate(inputs, index, ptr, dim_size)
     if not torch.compiler.is_compiling():
         layer.choice = _SERVED
-    if dim_size is None:
-        dim_size = int(index.max()) + 1 if index.numel() else 0
-    return aggregate_edges(layer.settings, inputs[..., -1:], inputs[..., :-1], index, dim_size)
+    nodes = _count_nodes(index, dim_size)
+    _report(layer, inputs, index, nodes)
+    return aggregate_edges(layer.settings_at(), inputs[..., -1:], inputs[..., :-1], index, nodes)
+
+
+def _report(layer: Layer, packed: Tensor, targets: Tensor, nodes: int) -> None:
+    observe = layer.observer_at()
+    if observe is None:
+        return
+    packed = packed.to(working_dtype(packed.dtype))
+    plain = weights = packed[..., -1:]
+    temperature = layer.settings_at().adjustments.temperature
+    if temperature is not None:  # the plain weights are gone, but the inverse gives them back
+        plain = tempered_edges(weights, 1 / along_heads(temperature, weights, 1), targets, nodes)
+    observe(plain, weights, packed[..., :-1], targets)

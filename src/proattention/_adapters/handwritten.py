@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from . import patches
+from . import interface, patches
 from .code import code_of, other_methods
 from .layer import LAYER_ATTRIBUTE, Finding, Layer
 from .scope import Scope, Traits, is_watched, pause_scopes, resume_scopes
@@ -50,6 +50,7 @@ def attach(module: nn.Module, layer: Layer) -> None:
         declared=_declares_attention(module),
         routes=any(map(_ROUTING.search, (*parts, *code_of(module).names))),
         batch_major=type(module).__module__.startswith(("torch.", "transformers.")),
+        heads=max(interface.stated_heads(module) | {1}),
     )
     patches.set_attribute(module, "_proattention_traits", traits)
     for method in ("forward", *_attending_methods(module)):

@@ -14,12 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from .._errors import InputError
-from .._ops import dispatch, reference
-from .._ops.call import Call, make_call
+from .._ops.adjust import adjusted_call
+from .._ops.call import Call, make_call, working_dtype
 from .._ops.dispatch import Choice
-from .._ops.functional import aggregate_with
+from .._ops.functional import robust_product
+from .._ops.learnable import AnySettings
+from .._ops.observer import Observer
 from .._ops.scores import capped_scores, softmax_weights
-from .._settings import Settings
+from .._ops.serve import Served, serve
 from . import patches, repeats
 from .banded_mask import CHOSEN_BY_NAME, BandedMask, banded_mask
 from .code import Code, code_of, words_of
@@ -39,7 +41,6 @@ _HARMLESS = frozenset({
 _SPARSE = frozenset({"indices", "block_indices"})
 _PAGED = frozenset({"cache", "read_index", "write_index", "block_table"})
 _WEIGHTS_WANTED = "proattention_weights"
-_PLAIN = Settings(steps=0)
 
 
 class ConfigView:
@@ -75,6 +76,20 @@ class ConfigView:
 def real_config(module: nn.Module) -> Any:
     config = vars(module).get("config")
     return config._real if isinstance(config, ConfigView) else config
+
+
+def stated_heads(module: nn.Module) -> set[int]:
+    """The numbers of query heads that the module names, or else its config."""
+    for holder in (module, real_config(module)):
+        counts = {
+            value
+            for name, value in getattr(holder, "__dict__", {}).items()
+            if name.endswith(("heads", "n_head", "nhead")) and type(value) is int
+            and "key" not in name and "kv" not in name
+        }  # fmt: skip
+        if counts:
+            return counts
+    return set()
 
 
 def examine(module: nn.Module) -> Finding | None:
@@ -165,7 +180,8 @@ def robust_attention(
     layer, config = view._layer, view._real
     implementation = config._attn_implementation
     _check_call(view, layer, implementation, kwargs)
-    settings = repeats.settings_now(layer, kwargs) or _PLAIN
+    use = repeats.use_now(layer, kwargs)
+    settings, observe = layer.settings_at(use), layer.observer_at(use)
 
     first = last = None
     if type(attention_mask) is BandedMask:
@@ -181,15 +197,14 @@ def robust_attention(
         dropout_p=dropout if module.training or implementation == "sdpa" else 0.0,
     )  # fmt: skip
 
-    weights = None
     if sinks is not None:
-        output, weights = _attend_with_token_sinks(call, settings, sinks)
-        choice = Choice("reference", "each token has its own attention sink")
+        output, choice, weights = _attend_with_token_sinks(call, settings, observe, sinks)
     elif _wants_weights(config, kwargs):
-        output, weights = reference.attend_with_weights(call)
-        choice = Choice("reference", "output_attentions needs the dense weights")
+        reason = "output_attentions needs the dense weights"
+        output, choice, weights = serve(call, settings, observe, reason)
     else:
-        output, choice = dispatch.attend(call, settings.backend)
+        output, choice, _ = serve(call, settings, observe)
+        weights = None
     if not torch.compiler.is_compiling():
         layer.choice = choice
     return output.transpose(1, 2).contiguous(), weights
@@ -237,12 +252,19 @@ def _wants_weights(config: Any, kwargs: dict[str, Any]) -> bool:
 
 
 def _attend_with_token_sinks(
-    call: Call, settings: Settings, sinks: Tensor
-) -> tuple[Tensor, Tensor]:
+    call: Call, settings: AnySettings, observe: Observer | None, sinks: Tensor
+) -> Served:
     """`sinks` is (batch, heads, queries, 1). The kernels take only one sink for each head."""
     group = call.query.shape[1] // call.key.shape[1]
     key, value = (x.repeat_interleave(group, 1) for x in (call.key, call.value))
-    scores = capped_scores(call._replace(key=key)).float() - sinks
-    at_zero = call._replace(sinks=scores.new_zeros(scores.shape[1]))
-    weights = nn.functional.dropout(softmax_weights(scores, at_zero), call.dropout_p)
-    return aggregate_with(settings, weights.to(value.dtype), value)
+
+    def weigh(call: Call) -> Tensor:
+        scores = capped_scores(call._replace(key=key)).float() - sinks
+        return softmax_weights(scores, call._replace(sinks=scores.new_zeros(scores.shape[1])))
+
+    weights, dtype = weigh(adjusted_call(call, settings.adjustments)), working_dtype(value.dtype)
+    if observe is not None:
+        observe(weigh(call).to(dtype), weights.to(dtype), value.to(dtype), None)
+    weights = nn.functional.dropout(weights, call.dropout_p).to(value.dtype)
+    output, weights = robust_product(settings, weights, value)
+    return Served(output, Choice("reference", "each token has its own attention sink"), weights)

@@ -1,16 +1,20 @@
 """What an adapter is, and the state that it leaves on an attention module."""
 
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from torch import nn
 
 from .._errors import InputError
 from .._ops.dispatch import Choice
+from .._ops.learnable import AnySettings, Learnable
+from .._ops.observer import Observer
 from .._settings import Settings
 
 LAYER_ATTRIBUTE = "_proattention"
+_PLAIN = Settings(steps=0)
 
 
 class UndefendedWarning(UserWarning):
@@ -19,7 +23,7 @@ class UndefendedWarning(UserWarning):
 
 @dataclass(eq=False)
 class Layer:
-    """The defence of one attention module. It holds no tensor and no module."""
+    """The defence of one attention module. Outside a probe, it holds no tensor and no module."""
 
     path: str
     mechanism: str
@@ -29,10 +33,31 @@ class Layer:
     pauses: int = 0  # open `disabled` blocks
     choice: Choice | None = None  # what served the last uncompiled call
     miss: str | None = None  # why a call left attention plain
+    # Set by probes, for each use: tensors in place of the settings, and who is told of each call.
+    learned: Mapping[int, Learnable] | None = None
+    watchers: tuple[tuple[int, Callable[..., None]], ...] = ()
 
     @property
     def settings(self) -> Settings:
         return next(settings for settings in self.uses if settings is not None)
+
+    def settings_at(self, use: int = 0) -> AnySettings:
+        """What a call must use just now."""
+        settings = self.uses[use] or _PLAIN
+        if self.learned is None or use not in self.learned:
+            return settings
+        return replace(self.learned[use], gradient=settings.gradient, backend=settings.backend)
+
+    def observer_at(self, use: int = 0) -> Observer | None:
+        if not self.watchers:
+            return None
+
+        def observe(*seen: Any) -> None:
+            for watched, report in self.watchers:
+                if watched == use:
+                    report(self.settings_at(use), *seen)
+
+        return observe
 
     def report_miss(self, reason: str) -> None:
         """Say that a call left attention plain: a warning, or an error if no layer is left."""
@@ -47,8 +72,8 @@ class Layer:
             warnings.warn(f"{name} runs undefended: {reason}", UndefendedWarning, stacklevel=2)
 
     def __getstate__(self) -> dict[str, Any]:
-        # No `disabled` block would ever end for a copy made inside one.
-        return {**vars(self), "pauses": 0}
+        # No `disabled` block or probe would ever end for a copy made inside one.
+        return {**vars(self), "pauses": 0, "learned": None, "watchers": ()}
 
 
 def layer_of(module: nn.Module) -> Layer | None:
@@ -73,5 +98,6 @@ class Adapter(Protocol):
         """Defend the module, changing it only through `patches`.
 
         From then on it must run as before while `layer.pauses` is above 0, and otherwise use
-        `layer.settings` and, unless it is being compiled, set `layer.choice`.
+        `layer.settings_at` and `layer.observer_at` and, unless it is being compiled, set
+        `layer.choice`.
         """

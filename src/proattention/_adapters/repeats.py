@@ -1,12 +1,12 @@
 """ALBERT runs one attention module at every depth. Each depth still gets its own settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from torch import nn
 
 from .._errors import InputError
-from .._settings import Settings
 from . import patches
 from .layer import Layer, layer_of
 
@@ -31,18 +31,27 @@ def prepare(module: nn.Module) -> None:
         patches.wrap_method(module, "forward", _count_uses)
 
 
-def settings_now(layer: Layer, kwargs: dict[str, Any]) -> Settings | None:
-    """The settings for this run of the layer, which it counts."""
+@contextmanager
+def counting(model: nn.Module) -> Iterator[None]:
+    """Tell the depths apart inside the block, even where their settings agree."""
+    with ExitStack() as undo:
+        for stack in filter(_is_stack, model.modules()):
+            undo.enter_context(stack.register_forward_pre_hook(_with_counts, with_kwargs=True))
+        yield
+
+
+def use_now(layer: Layer, kwargs: dict[str, Any]) -> int:
+    """Which of the layer's uses this run is. It counts the run."""
     if len(layer.uses) == 1:
-        return layer.uses[0]
+        return 0
     counts = kwargs.get(_COUNTS)
     if counts is None:
-        if _varies(layer):
+        if _varies(layer) or layer.learned:
             raise InputError(f"{layer.path} has settings by depth, so run the whole encoder")
-        return layer.uses[0]
+        return 0
     use = counts.get(layer.path, 0)
     counts[layer.path] = use + 1
-    return layer.uses[use]
+    return use
 
 
 def _is_stack(module: nn.Module) -> bool:
@@ -58,4 +67,8 @@ def _varies(layer: Layer | None) -> bool:
 
 
 def _count_uses(_: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return forward(*args, **kwargs, **{_COUNTS: {}})
+    return forward(*args, **kwargs | {_COUNTS: {}})
+
+
+def _with_counts(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    return args, kwargs | {_COUNTS: {}}

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from .._errors import InputError
 from .._ops.dispatch import Choice
 from .._ops.functional import aggregate_with, attention_with
-from .._settings import COEFFICIENTS_PER_HEAD
+from .._ops.observer import Observer
 from .layer import Layer
 from .weights import NAMES, PRODUCTS, Weights, einsum_product, follow, matrix_product
 
@@ -36,6 +36,7 @@ class Traits(NamedTuple):
     declared: bool  # its names speak of attention or queries
     routes: bool  # it holds experts, so a softmax without scores may be a choice among them
     batch_major: bool  # where it merges batch and heads, it is known to put the batch first
+    heads: int = 1  # as it states them, if it does
 
 
 class Scope(TorchFunctionMode):
@@ -43,7 +44,7 @@ class Scope(TorchFunctionMode):
 
     def __init__(self, layer: Layer, traits: Traits, inputs: tuple[Any, ...]) -> None:
         super().__init__()
-        self.layer, self.settings, self.traits = layer, layer.settings, traits
+        self.layer, self.settings, self.traits = layer, layer.settings_at(), traits
         self.inputs = inputs
         self.pauses = 0  # attention layers inside this one that are running now
         self.delegated = False
@@ -52,6 +53,7 @@ class Scope(TorchFunctionMode):
         self.tracked: list[Weights] = []
         self.unused: list[int] = []  # softmaxes that no robust product has read
         self.cropped: list[int] = []  # softmaxes of which a product has read only some keys
+        self.scores: dict[int, Tensor] = {}  # what each softmax read, if damping will need it
         self.reweighted: list[tuple[tuple[int, ...], Tensor]] = []
         self.choice: Choice | None = None
         self.miss: str | None = None
@@ -73,7 +75,8 @@ class Scope(TorchFunctionMode):
             return self._product(func, name, args, kwargs)
         output = func(*args, **kwargs)
         if name == "softmax":
-            self._start(output, args[1] if len(args) > 1 else kwargs.get("dim"))
+            scores = args[0] if args else kwargs["input"]
+            self._start(scores, output, args[1] if len(args) > 1 else kwargs.get("dim"))
         elif self.tracked and isinstance(output, Tensor):
             inputs = [found for found in map(self._find, args) if found is not None]
             followed = follow(name, args, kwargs, inputs, output) if inputs else None
@@ -114,12 +117,14 @@ class Scope(TorchFunctionMode):
                     return weights
         return None
 
-    def _start(self, output: Tensor, dim: int | None) -> None:
+    def _start(self, scores: Tensor, output: Tensor, dim: int | None) -> None:
         scored = self.scored or output.numel() in self.score_sizes
         if dim is not None and (scored or self.traits.declared):  # others choose experts or classes
             source = len(self.tracked)
             keys = dim % output.dim() - output.dim()
             self.tracked.append(Weights(output, keys, (source,), scored))
+            if self.settings.adjustments.damping is not None and keys == -1:
+                self.scores[source] = scores
             if scored or not self.traits.routes:
                 self.unused.append(source)
 
@@ -128,7 +133,10 @@ class Scope(TorchFunctionMode):
     ) -> Tensor:
         if self._is_over_channels(query.shape[-2], value):
             return sdpa(query, key, value, *args, **kwargs)
-        output, self.choice = attention_with(self.settings, query, key, value, *args, **kwargs)
+        observe = self._observer(query.dim() > 3)
+        output, self.choice = attention_with(
+            self.settings, query, key, value, *args, **kwargs, observe=observe
+        )
         # Callers `view` the output, so it needs SDPA's layout, which follows the query's.
         return output.contiguous() if query.is_contiguous() else output
 
@@ -182,7 +190,7 @@ class Scope(TorchFunctionMode):
                 f"the {self.settings.backend} back end cannot serve this call: {_DENSE.reason}"
             )
         self._note_cropping(dense, origin)
-        heads = len(self.settings.coefficients) // COEFFICIENTS_PER_HEAD
+        heads = self.settings.heads
         folded = heads > 1 and dense.dim() == values.dim() == 3 and len(dense) % heads == 0
         unfolded = self.tracked[origin.sources[0]].tensor.shape[1:-2] == (heads,)
         if folded and not (self.traits.batch_major or (unfolded and origin.in_order)):
@@ -192,12 +200,38 @@ class Scope(TorchFunctionMode):
             )
         if folded:  # (batch x heads, queries, keys), as `bmm` wants it
             dense, values = dense.unflatten(0, (-1, heads)), values.unflatten(0, (-1, heads))
-        output, reweighted = aggregate_with(self.settings, dense, values)
+        observe, scores = self._observer(dense.dim() > 3), self._scores_of(dense, origin)
+        output, reweighted = aggregate_with(self.settings, dense, values, observe, scores)
         self.choice, self.scored = _DENSE, False
         self.unused = [source for source in self.unused if source not in origin.sources]
         if dense.shape[-1] == origin.tensor.shape[-1] and origin.keys == -1 and origin.in_order:
             self.reweighted.append((origin.sources, reweighted))
         return output.flatten(0, 1) if folded else output
+
+    def _scores_of(self, dense: Tensor, origin: Weights) -> Tensor | None:
+        scores = self.scores.get(origin.sources[0])
+        if scores is None or not origin.in_order or origin.keys != -1:
+            return None
+        same = scores.numel() == dense.numel() and scores.shape[-2:] == dense.shape[-2:]
+        return scores.reshape(dense.shape) if same and dense.is_contiguous() else None
+
+    def _observer(self, has_heads: bool) -> Observer | None:
+        """The layer's observer, behind a step that gives each tensor a batch and heads."""
+        observe = self.layer.observer_at()
+        if observe is None:
+            return None
+
+        def arranged(plain: Tensor, weights: Tensor, values: Tensor, _: Tensor | None) -> None:
+            leading = torch.broadcast_shapes(weights.shape[:-2], values.shape[:-2])
+            folded = self.traits.batch_major and leading.numel() % self.traits.heads == 0
+            heads = leading[-1] if has_heads else self.traits.heads if folded else 1
+            plain, weights, values = (
+                x.expand(*leading, -1, -1).reshape(-1, heads, *x.shape[-2:])
+                for x in (plain, weights, values)
+            )
+            observe(plain, weights, values, None)
+
+        return arranged
 
     def _note_cropping(self, dense: Tensor, origin: Weights) -> None:
         """One crop drops a sink. Two are separate estimates, of which neither sees every value."""

@@ -1,12 +1,14 @@
 """One checked attention call, in the single form that every back end reads."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._errors import InputError
-from .._settings import COEFFICIENTS_PER_HEAD, Settings
+from .._settings import COEFFICIENTS_PER_HEAD
+from .learnable import AnySettings, Learnable
 
 FLOAT_TYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
@@ -55,13 +57,46 @@ def working_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
+def is_recorded(x: Tensor) -> bool:
+    """Whether work on this tensor is going into a compiled graph or a CUDA graph."""
+    return torch.compiler.is_compiling() or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def constants(numbers: tuple[float, ...], like: Tensor) -> Tensor:
+    """The numbers on `like`'s device and in its working dtype. Never write to the result."""
+    dtype, recorded = working_dtype(like.dtype), is_recorded(like)
+    if recorded and like.is_cuda:  # a graph can hold fills, but no copy from the host
+        return torch.stack([like.new_full((), x, dtype=dtype) for x in numbers])
+    if recorded or type(like) is not Tensor or is_traced():
+        return torch.tensor(numbers, dtype=dtype, device=like.device)
+    return _kept_constants(tuple(numbers), dtype, like.device)
+
+
+def is_traced() -> bool:
+    """Whether a tensor made now may be a tracer's stand-in, which must not outlive the call."""
+    return (
+        torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
+
+
+@lru_cache(maxsize=1024)
+def _kept_constants(numbers: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):  # a later call may have to save it for a backward pass
+        return torch.tensor(numbers, dtype=dtype, device=device)
+
+
 def coefficient_table(coefficients: tuple[float, ...], like: Tensor) -> Tensor:
     """The coefficients as (5, heads or 1, 1, 1), to unpack and broadcast against the scores."""
-    if like.is_cuda and (torch.compiler.is_compiling() or torch.cuda.is_current_stream_capturing()):
-        table = torch.stack([like.new_full((), x) for x in coefficients])  # no copy from the host
-    else:
-        table = torch.tensor(coefficients, dtype=like.dtype, device=like.device)
-    return table.view(-1, COEFFICIENTS_PER_HEAD).T[..., None, None]
+    return constants(coefficients, like).view(-1, COEFFICIENTS_PER_HEAD).T[..., None, None]
+
+
+def table_of(settings: AnySettings, like: Tensor) -> Tensor:
+    """`coefficient_table`, differentiable where the settings are."""
+    if isinstance(settings, Learnable):
+        return settings.table().to(like.device, working_dtype(like.dtype))[..., None, None]
+    return coefficient_table(settings.coefficients, like)
 
 
 def autocast(x: Tensor) -> Tensor:
@@ -77,7 +112,7 @@ def make_call(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    settings: Settings,
+    settings: AnySettings,
     *,
     keep: Tensor | None = None,
     bias: Tensor | None = None,

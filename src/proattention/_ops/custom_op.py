@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .call import Call
+from .call import Call, is_traced
 
 # The fields of `Call`, as arguments in a torch.library schema.
 CALL_SCHEMA = (
@@ -40,7 +40,5 @@ def is_observed(call: Call) -> bool:
     return (
         torch.compiler.is_compiling()
         or not type(call.query) is type(call.key) is type(call.value) is Tensor
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
-        or is_jit_tracing()
+        or is_traced()
     )

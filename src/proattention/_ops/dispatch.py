@@ -36,12 +36,9 @@ def choose(call: Call, backend: str) -> Choice:
         if refusal is not None:
             raise InputError(f"the {backend} back end cannot serve this call: {refusal}")
         return Choice(backend, "asked for by name")
-    if _exporting() or is_jit_tracing():
-        return Choice("reference", "an exported graph must hold standard operations only")
-    if _transformed():
-        return Choice(
-            "reference", "torch.func and forward-mode derivatives need standard operations"
-        )
+    standard = why_standard()
+    if standard is not None:
+        return Choice("reference", standard)
     fused = "triton" if call.query.is_cuda else "native"
     refusal = _refusal(call, fused)
     if refusal is None:
@@ -53,6 +50,15 @@ def attend(call: Call, backend: str) -> tuple[Tensor, Choice]:
     """Run a call; return its output and what served it."""
     choice = choose(call, backend)
     return _kernels(choice.backend).attend(call), choice
+
+
+def why_standard() -> str | None:
+    """Why no fused operation may run just now, if that is so."""
+    if _exporting() or is_jit_tracing():
+        return "an exported graph must hold standard operations only"
+    if _transformed():
+        return "torch.func and forward-mode derivatives need standard operations"
+    return None
 
 
 def _exporting() -> bool:

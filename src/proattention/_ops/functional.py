@@ -8,19 +8,15 @@ from torch import Tensor
 
 from .._errors import InputError
 from .._penalties import PerHead
-from .._settings import DEFAULT_PENALTY, Backend, Gradient, PenaltyLike, Settings, settings_for
-from . import dispatch
-from .call import (
-    FLOAT_TYPES,
-    autocast,
-    check_broadcast,
-    coefficient_table,
-    make_call,
-    working_dtype,
-)
+from .._settings import DEFAULT_PENALTY, Backend, Gradient, PenaltyLike, settings_for
+from .adjust import adjusted_weights, with_gain
+from .call import FLOAT_TYPES, autocast, check_broadcast, make_call, table_of, working_dtype
 from .dispatch import Choice
 from .estimator import estimate
+from .learnable import AnySettings
+from .observer import Observer
 from .reference import no_autocast
+from .serve import serve
 
 
 def attention(
@@ -36,6 +32,9 @@ def attention(
     penalty: PenaltyLike = DEFAULT_PENALTY,
     steps: int = 3,
     step_size: PerHead = 1.0,
+    temperature: PerHead = 1.0,
+    output_gain: PerHead = 1.0,
+    damping: PerHead = 0.0,
     gradient: Gradient = "exact",
     backend: Backend = "auto",
 ) -> Tensor:
@@ -47,22 +46,29 @@ def attention(
 
     Args:
         penalty: The weight function `w`: a penalty, its name, or a list with one per head.
-        steps: How often to reweight. 0 is plain attention.
-        step_size: How far each step moves, up to 1. It may be a list with one per head.
+        steps: How often to reweight. 0 keeps the weighted mean.
+        step_size: How far each step moves, up to 1. This and the next three may be lists with one
+            number per head.
+        temperature: Divides the query, so above 1 it evens attention out.
+        output_gain: Multiplies the output.
+        damping: This share of the mean unpadded query is taken from every query first, which damps
+            keys that draw attention from all of them. For non-causal self-attention only.
         gradient: "exact", "detached" (`w` held constant) or "plain" (that of plain attention).
         backend: "auto", or one that must serve: "reference", "tiled", "native" or "triton".
 
     Raises:
         ValueError: For bad settings or shapes, or a named back end that cannot serve the call.
     """
-    settings = settings_for(penalty, steps, step_size, gradient, backend)
+    settings = settings_for(
+        penalty, steps, step_size, gradient, backend, temperature, output_gain, damping
+    )
     return attention_with(
         settings, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
     )[0]
 
 
 def attention_with(
-    settings: Settings,
+    settings: AnySettings,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -71,6 +77,8 @@ def attention_with(
     is_causal: bool = False,
     scale: float | None = None,
     enable_gqa: bool = False,
+    *,
+    observe: Observer | None = None,
 ) -> tuple[Tensor, Choice]:
     """`attention` with settings already checked; also returns what served it."""
     _check_matrices(query=query, key=key, value=value)
@@ -93,7 +101,7 @@ def attention_with(
         scale=scale,
         dropout_p=dropout_p,
     )  # fmt: skip
-    output, choice = dispatch.attend(call, settings.backend)
+    output, choice, _ = serve(call, settings, observe)
     return output if leading is None else output.reshape(*leading, *output.shape[2:]), choice
 
 
@@ -104,22 +112,38 @@ def aggregate(
     steps: int = 3,
     step_size: PerHead = 1.0,
     gradient: Gradient = "exact",
+    *,
+    temperature: PerHead = 1.0,
+    output_gain: PerHead = 1.0,
+    damping: PerHead = 0.0,
 ) -> Tensor:
     """A robust `weights @ values`, for code that already holds its attention weights.
 
     `weights` is (..., heads, queries, keys), none negative, and `values` is (..., heads, keys,
     size). A row that sums to `s` is estimated as if it summed to 1, then multiplied by `s`.
-    The other arguments are those of `attention`.
+    The other arguments are those of `attention`; `temperature` and `damping` act on the
+    logarithms of the weights, and keep row sums and zeros.
     """
-    settings = settings_for(penalty, steps, step_size, gradient, "auto")
+    settings = settings_for(
+        penalty, steps, step_size, gradient, "auto", temperature, output_gain, damping
+    )
     _check_matrices(weights=weights, values=values)
     if weights.is_cpu and not torch.compiler.is_compiling() and _has_negative(weights):
         raise InputError("weights must not be negative; pass attention weights, not logits")
     return aggregate_with(settings, weights, values)[0]
 
 
-def aggregate_with(settings: Settings, weights: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-    """`aggregate` with settings already checked; also returns the reweighted attention."""
+def aggregate_with(
+    settings: AnySettings,
+    weights: Tensor,
+    values: Tensor,
+    observe: Observer | None = None,
+    scores: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`aggregate` with settings already checked; also returns the reweighted attention.
+
+    `scores` is what the softmax made the weights from, if that is known.
+    """
     weights, values = autocast(weights), autocast(values)
     if weights.dtype != values.dtype or values.dtype not in FLOAT_TYPES:
         raise InputError(
@@ -134,13 +158,22 @@ def aggregate_with(settings: Settings, weights: Tensor, values: Tensor) -> tuple
         )
     leading = _broadcast("weights and values", weights.shape[:-2], values.shape[:-2])
     settings.check_heads(leading[-1] if leading else 1)
+    with no_autocast(values):
+        adjusted = adjusted_weights(weights, settings.adjustments, scores)
+    if observe is not None:
+        observe(weights.to(adjusted.dtype), adjusted, values.to(adjusted.dtype), None)
+    return robust_product(settings, adjusted, values)
+
+
+def robust_product(settings: AnySettings, weights: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """The steps and the gain, on weights that are damped and tempered already."""
     given, dtype = values.dtype, working_dtype(values.dtype)
     with no_autocast(values):
         weights, values = weights.to(dtype), values.to(dtype)
-        table = coefficient_table(settings.coefficients, values)
-        table = table if leading else table[:, 0]
+        table = table_of(settings, values)
+        table = table if max(weights.dim(), values.dim()) > 2 else table[:, 0]
         output, weights = estimate(weights, values, table, settings.steps, settings.gradient)
-    return output.to(given), weights.to(given)
+    return with_gain(output, settings.adjustments).to(given), weights.to(given)
 
 
 def _causal_diagonal(bias: Any, is_causal: bool) -> int:

@@ -15,20 +15,26 @@ def refusal(call: Call) -> str | None:
 
 
 def attend(call: Call) -> Tensor:
-    return attend_with_weights(call)[0]
+    return attend_with_weights(call, coefficient_table(call.coefficients, call.value))[0]
 
 
-def attend_with_weights(call: Call) -> tuple[Tensor, Tensor]:
+def attend_with_weights(call: Call, table: Tensor) -> tuple[Tensor, Tensor]:
     """The output, and the reweighted attention that gives it."""
-    given, dtype = call.query.dtype, working_dtype(call.query.dtype)
+    weights, value = weights_and_values(call)
+    with no_autocast(value):
+        weights = torch.nn.functional.dropout(weights, call.dropout_p)
+        output, weights = estimate(weights, value, table, call.steps, call.gradient)
+    return output.to(call.query.dtype), weights.to(call.query.dtype)
+
+
+def weights_and_values(call: Call) -> tuple[Tensor, Tensor]:
+    """The weights before dropout, and values for every query head, in the working dtype."""
+    dtype = working_dtype(call.query.dtype)
     group = call.query.shape[1] // call.key.shape[1]
     key, value = (x.to(dtype).repeat_interleave(group, 1) for x in (call.key, call.value))
     with no_autocast(value):
         scores = capped_scores(call._replace(query=call.query.to(dtype), key=key))
-        weights = torch.nn.functional.dropout(softmax_weights(scores, call), call.dropout_p)
-        table = coefficient_table(call.coefficients, value)
-        output, weights = estimate(weights, value, table, call.steps, call.gradient)
-    return output.to(given), weights.to(given)
+        return softmax_weights(scores, call), value
 
 
 def no_autocast(like: Tensor) -> AbstractContextManager[object]:

@@ -9,6 +9,7 @@ import typer
 
 from .._errors import InputError
 from ._bench import bench
+from ._chat import chat
 from ._demo import demo
 from ._evaluate import evaluate
 from ._output import complain
@@ -21,7 +22,7 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (demo, evaluate, bench):
+for _command in (demo, evaluate, chat, bench):
     _app.command()(_command)
 
 

@@ -14,6 +14,7 @@ from torch import nn
 from .._adapters.layer import UndefendedWarning
 from .._config import Config
 from .._errors import InputError
+from .._rivals.catalogue import ATTENTIONS, rival_of, title_of
 from .._robustify import config_of, disabled, restore, robustify
 from .._settings import PenaltyLike
 from .._status import status
@@ -30,9 +31,26 @@ def borrowed(
 
     With no penalty, a model that has a defence keeps it, apart from any other settings given.
     """
+    if (rival := rival_of(model) or "") in ATTENTIONS:
+        raise InputError(
+            f"this model has {title_of(rival)}, which ProAttention cannot be added to. Name an "
+            "ordinary model, and give this one to `evaluate` as a --baseline."
+        )
+    with lent(model, device), ExitStack() as undo:
+        own = config_of(model)
+        if own is None or any(value is not None for value in (penalty, *rest.values())):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", UndefendedWarning)  # the report names missed layers
+                robustify(model, own if penalty is None else penalty, **rest)
+            undo.callback(lambda: restore(model) if own is None else robustify(model, own))
+        yield
+
+
+@contextmanager
+def lent(model: nn.Module, device: torch.device | None) -> Iterator[None]:
+    """Inside, the model is in evaluation mode and on `device`."""
     if any(row.state == "disabled" for row in status(model)):
         raise InputError("the defence is disabled just now; evaluate outside that `with` block")
-    own = config_of(model)
     with ExitStack() as undo:
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
@@ -41,11 +59,6 @@ def borrowed(
         if device is not None and torch.empty(0, device=device).device != home:
             undo.callback(model.to, home)
             model.to(device)
-        if own is None or any(value is not None for value in (penalty, *rest.values())):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", UndefendedWarning)  # the report names missed layers
-                robustify(model, own if penalty is None else penalty, **rest)
-            undo.callback(lambda: restore(model) if own is None else robustify(model, own))
         yield
 
 

@@ -24,6 +24,7 @@ class Ask(NamedTuple):
     defence: str
     inputs: Sequence[Any]
     alone: bool = False
+    afresh: bool = False  # from a random model: with draws that no search has seen
 
 
 Asking = Generator[Ask, np.ndarray, T]
@@ -53,8 +54,8 @@ def read_scores(logits: np.ndarray, label: int, exact: bool) -> list[Score]:
 class Oracle:
     """Remembers what it was told, so an input is run once however often it is asked about."""
 
-    def __init__(self, defence: str, label: int) -> None:
-        self.defence, self.label = defence, label
+    def __init__(self, defence: str, label: int, afresh: bool = False) -> None:
+        self.defence, self.label, self.afresh = defence, label, afresh
         self._seen: dict[Any, Score] = {}
 
     def prediction(self, input: Any) -> Asking[int]:
@@ -71,7 +72,7 @@ class Oracle:
 
     def _ask(self, inputs: list[Any], alone: bool) -> Asking[None]:
         if inputs:
-            logits = yield Ask(self.defence, inputs, alone)
+            logits = yield Ask(self.defence, inputs, alone, self.afresh)
             self._seen.update(zip(inputs, read_scores(logits, self.label, alone), strict=True))
 
     def _is_exact(self, input: Any) -> bool:

@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 
+from .._rivals.chance import afresh
 from ._oracle import Ask, Asking, T
 from ._task import Case, Meter, Record, Task
 from ._trial import Trial
@@ -62,8 +63,9 @@ def side_by_side(
 def _answer(task: Task, asks: Sequence[Ask], meter: Meter) -> list[np.ndarray]:
     start = time.perf_counter()
     answers: dict[int, np.ndarray] = {}
-    for name, score in task.defences.items():
-        own = {i: ask for i, ask in enumerate(asks) if ask.defence == name}
+    for name, again in dict.fromkeys((ask.defence, ask.afresh) for ask in asks):
+        score = afresh(task.defences[name]) if again else task.defences[name]
+        own = {i: ask for i, ask in enumerate(asks) if (ask.defence, ask.afresh) == (name, again)}
         shared = {i: ask.inputs for i, ask in own.items() if not ask.alone}
         if shared:
             logits = score([input for inputs in shared.values() for input in inputs])

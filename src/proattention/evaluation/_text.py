@@ -19,16 +19,18 @@ from ..attacks.text._published import check_attacks, threat_of
 from ..attacks.text._resources import Library
 from ..attacks.text._words import Texts, changes_between
 from . import _verdicts
-from ._baselines import check_baselines, scorers
+from ._baselines import check_baselines
 from ._batching import Batcher, default_batch_size
 from ._borrow import borrowed, describe_defence, fingerprint
 from ._classifier import TextClassifier, open_classifier
-from ._contenders import Contender, contender_notes, describe_contenders, open_contenders
+from ._contenders import contending, describe_contenders, mark_swaps
 from ._latency import LATENCY_EXAMPLES, latencies
+from ._redraws import random_among, score_both_ways
 from ._request import Request, sample
 from ._scheduler import Trials
 from ._tally import Tally
 from ._task import Case, Read, Record, Scorer, Study
+from ._text_scorers import scorers, vocabulary_digest
 
 
 @dataclass
@@ -65,19 +67,21 @@ def open_study(request: Request) -> Iterator[Study]:
     limits = override(_given(option("limits"), Limits), Limits(**request.given("max_queries")))
     resources = _given(option("resources"), Resources)
     chosen = check_attacks("deepwordbug" if request.attacks is None else request.attacks)
-    rivals, place = check_baselines(request.baselines), request.place()
+    baselines, place = check_baselines(request.baselines), request.place()
 
     reading = request.given("text_columns", "label_column", "split", "subset", "encoding")
     dataset = read_examples(request.data, **reading)
     model, tokenizer = open_classifier(request.model, option("tokenizer"))
     match = match_labels(dataset, model.config.id2label, option("label_map"))
 
-    with borrowed(model, place, request.penalty, **request.defence):
+    with (
+        borrowed(model, place, request.penalty, **request.defence),
+        contending(baselines, model, open_classifier) as rivals,
+    ):
         batcher = Batcher(request.batch_size or default_batch_size(model.device), model.device)
         classifier = TextClassifier(model, tokenizer, match.groups, batcher, option("max_length"))
         library = Library(resources, str(model.device))
         threats = [threat_of(attack, limits, library) for attack in chosen]
-        rivals = open_contenders(rivals, model)
         yield text_study(classifier, match, threats, rivals, request, library.failures)
 
 
@@ -121,14 +125,14 @@ def text_study(
     }
     identity = {
         "model": fingerprint(model),
-        "tokenizer": _digest(sorted(classifier.tokenizer.get_vocab().items())),
+        "tokenizer": vocabulary_digest(classifier.tokenizer),
         "defence": defence["config"],
         "examples": digest,
         "outputs": match.groups,
     }
     cut = f"Truncated {truncated:,} of {data['evaluated']:,} rows to {shared['max_length']} tokens."
-    task = TextTask(match.names, _scorers(classifier, rivals), threats)
-    shared |= describe_contenders(rivals)
+    defences = scorers(classifier, match, rivals, request, rows.case(0).input)
+    task, others = TextTask(match.names, defences, threats), describe_contenders(rivals)
     attacks = [threat.describe() for threat in threats]
     shared |= {"seed": seed, "defences": list(task.defences), "attacks": attacks}
     batch_size = request.batch_size or default_batch_size(model.device)
@@ -139,29 +143,26 @@ def text_study(
         work=Trials(task, seed),
         # An attacked example fills a good part of a batch alone, and few in flight lose little.
         window=max(batch_size // 4, 1) if threats else batch_size * 16,
-        settings=settings | shared,
-        identity=identity | shared,
-        notes=[*_notes(settings, threats, seed), *contender_notes(shared), *warnings],
-        warnings=[*missed, *dataset.warnings, *([cut] if truncated else []), *warnings],
-        summarise=partial(_summarise, task, rows),
+        settings=settings | shared | others.settings,
+        identity=identity | shared | others.identity,
+        notes=[*_notes(settings, threats, seed), *others.notes, *warnings],
+        warnings=[
+            *missed,
+            *others.warnings,
+            *dataset.warnings,
+            *[cut] * bool(truncated),
+            *warnings,
+        ],
+        summarise=partial(_summarise, task, rows, others.settings),
     )
 
 
-def _scorers(classifier: TextClassifier, rivals: Mapping[str, Any]) -> dict[str, Scorer]:
-    found = scorers(classifier.model, classifier, rivals, len(classifier.groups))
-    for name, rival in rivals.items():
-        if isinstance(rival, Contender):
-            rest = classifier.groups, classifier.batcher, classifier.max_length
-            found[name] = TextClassifier(rival.model, classifier.tokenizer, *rest)
-    return found
-
-
-def _summarise(task: TextTask, rows: "_Rows", read: Read) -> Record:
+def _summarise(task: TextTask, rows: "_Rows", settings: Record, read: Read) -> Record:
     tally = Tally(task, read())
     verdicts = _verdicts.verdicts(tally)
     doubt = doubt_labels(rows.match, tally.targets, tally.plain_guesses)
     inputs = [rows.case(position).input for position in range(min(tally.n, LATENCY_EXAMPLES))]
-    return {
+    content = {
         "headline": _verdicts.headline(verdicts, task.threats),
         "warnings": [*filter(None, [doubt]), *_verdicts.warnings(tally, task.threats)],
         "results": tally.results(),
@@ -169,6 +170,8 @@ def _summarise(task: TextTask, rows: "_Rows", read: Read) -> Record:
         "budget_curves": tally.budget_curves(),
         "latency_ms": latencies(task.defences, inputs),
     }
+    score_both_ways(content, random_among(task.defences), tally.attacks, read())
+    return mark_swaps(content, settings)
 
 
 @dataclass(frozen=True)
@@ -190,10 +193,6 @@ class _Rows:
             digest.update(json.dumps([row, texts, self.match.targets[index]]).encode())
             truncated += self.classifier.fit(texts)[1]
         return digest.hexdigest(), truncated
-
-
-def _digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 def _notes(settings: Record, threats: Sequence[Threat], seed: int) -> Iterator[str]:

@@ -4,6 +4,7 @@ import json
 from random import Random
 from typing import Any
 
+from .._rivals.chance import Drawn
 from ..attacks._protocol import DIRECT, STRONGER, Threat
 from ._oracle import NO_ANSWER, Asking, Oracle
 from ._referee import Referee
@@ -17,7 +18,10 @@ class Trial:
         self.task, self.case, self.seed = task, case, seed
         self.searched = {name: Oracle(name, case.label) for name in task.defences}
         # Found inputs are scored afresh, so a model that answers at random is noticed.
-        self.rechecked = {name: Oracle(name, case.label) for name in task.defences}
+        self.rechecked = {
+            name: Oracle(name, case.label, afresh=isinstance(score, Drawn))
+            for name, score in task.defences.items()
+        }
         self.clean: Record = {}
         self.attempts: list[Record] = []
 

@@ -10,9 +10,9 @@ from functools import partial
 
 from ...attacks._protocol import DIRECT
 from .._budgets import Budget
-from .._task import PLAIN, ROBUST, Record
+from .._task import PLAIN, Record
 from .._verdicts import subject
-from ._models import EXACT
+from ._models import EXACT, Views
 from ._plan import NO_GRADIENT, ONE_STEP, Plan, fooled
 
 TOLERATED_SHARE = 0.02  # of the examples, and at least one: attacks differ a little by chance
@@ -43,7 +43,7 @@ def at_budget(record: Record, budget: Budget) -> Record:
     return record | {"attempts": kept}
 
 
-def run_checks(plan: Plan, defences: Sequence[str], records: Iterable[Record]) -> list[Record]:
+def run_checks(plan: Plan, defences: Views, records: Iterable[Record]) -> list[Record]:
     """Each check on each model, at the budget where it finds most."""
     if not plan.white_box:
         return []
@@ -59,17 +59,17 @@ def run_checks(plan: Plan, defences: Sequence[str], records: Iterable[Record]) -
                     failed[name, budget, check] += not passed
     checks = []
     for name in defences:
-        for check in _applicable(plan, name):
+        for check in _applicable(plan, name, defences):
             budgets = plan.budgets[-1:] if check in ("gradient", "unbounded") else plan.budgets
             key = max(((name, budget, check) for budget in budgets), key=failed.__getitem__)
             checks.append(_describe(*key, failed[key], tried[key], total))
     return checks
 
 
-def _applicable(plan: Plan, defence: str) -> list[str]:
+def _applicable(plan: Plan, defence: str, views: Views) -> list[str]:
     absent = {
         "transfer": defence == PLAIN,
-        "other gradients": defence != ROBUST,
+        "other gradients": "detached" not in views[defence],
         "one step": ONE_STEP not in plan.probes,
     }
     return [check for check in _MEANINGS if not absent.get(check)]

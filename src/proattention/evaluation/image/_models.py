@@ -1,4 +1,4 @@
-"""Every model in a run as a function from pixels to logits, once for each of its gradients."""
+"""A model as a function from pixels to logits."""
 
 import hashlib
 import os
@@ -16,7 +16,6 @@ from ..._settings import Gradient
 from ...attacks._pretrained import load_pretrained
 from ...attacks.image._protocol import Model
 from .._batching import out_of_memory
-from .._task import PLAIN, ROBUST
 from ._preparation import Normalisation
 
 EXACT: Gradient = "exact"
@@ -26,16 +25,16 @@ Defence = Callable[[Tensor, Model], Tensor]
 Views = Mapping[str, Mapping[str, Model]]  # by defence, then by gradient; the plain model first
 
 
-def open_model(model: Any) -> tuple[nn.Module, Any]:
-    """The model, from an object, a pipeline, a Hub name or a folder, and a pipeline's processor."""
+def open_model(model: Any, processor: Any = None) -> tuple[nn.Module, Any]:
+    """From an object, a pipeline, a Hub name or a folder. A pipeline may bring the processor."""
     if isinstance(model, (str, os.PathLike)):
         name = os.path.expanduser(model)  # noqa: PTH111 (Path's raises for an unknown user)
         kind = "AutoModelForImageClassification"
-        return load_pretrained(name, kind, "image classifier", _load), None
+        return load_pretrained(name, kind, "image classifier", _load), processor
     if isinstance(model, nn.Module):
-        return model, None
+        return model, processor
     if isinstance(getattr(model, "model", None), nn.Module):
-        return model.model, getattr(model, "image_processor", None)
+        return model.model, processor or getattr(model, "image_processor", None)
     raise InputError(
         "the model must be a torch.nn.Module, a pipeline, a Hub name or a folder; "
         f"got {type(model).__name__}"
@@ -55,9 +54,13 @@ class Classifier:
     normalisation: Normalisation | None
     gradient: Gradient | None = EXACT  # None switches the defence off
     groups: Sequence[Sequence[int]] | None = None  # outputs whose probabilities are summed
+    size: tuple[int, int] | None = None  # to scale to, if the run's images have another
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        inputs = self.normalisation(pixels) if self.normalisation else pixels
+        inputs = pixels
+        if self.size is not None:
+            inputs = nn.functional.interpolate(inputs, self.size, mode="bilinear", antialias=True)
+        inputs = self.normalisation(inputs) if self.normalisation else inputs
         # A copy, since a model may normalise in place.
         inputs = inputs.to(next(self.model.parameters()).dtype, copy=True)
         mode = differentiated(self.model, self.gradient) if self.gradient else disabled(self.model)
@@ -121,20 +124,3 @@ class Baseline:
                 f"got {got}"
             )
         return _linked(logits.to(pixels.device), pixels)
-
-
-def views_of(
-    classifier: Classifier, groups: Sequence[Sequence[int]], rivals: Mapping[str, Defence]
-) -> Views:
-    merged = groups if any(len(group) > 1 for group in groups) else None
-
-    def view(gradient: Gradient | None) -> Model:
-        return Classifier(classifier.model, classifier.normalisation, gradient, merged)
-
-    views: dict[str, dict[str, Model]] = {
-        PLAIN: {EXACT: view(None)},
-        ROBUST: {gradient: view(gradient) for gradient in GRADIENTS},
-    }
-    for name, defence in rivals.items():
-        views[name] = {EXACT: Baseline(name, defence, view(None), len(groups))}
-    return views

@@ -15,20 +15,23 @@ from ..._errors import InputError
 from ...attacks.image._protocol import Attack
 from ...attacks.image._published import OPTIONS, Effort, check_attacks, options_read_by, threat_of
 from ...attacks.image._spaces import L2, LINF
-from .._baselines import check_baselines
+from .._baselines import SWAPS, check_baselines
 from .._borrow import borrowed, describe_defence, fingerprint
 from .._budgets import Budget, parse_budgets
+from .._contenders import Described, contending, describe_contenders, mark_swaps
 from .._latency import latencies
 from .._request import Request
 from .._tally import Layout
 from .._task import Read, Record, Study
-from ._models import EXACT, Classifier, class_names, open_model, scrambled, views_of
+from ._models import EXACT, Classifier, class_names, open_model, scrambled
 from ._plan import Plan
 from ._preparation import prepare_for
 from ._sample import Sample, about_unreadable, draw_sample, first_pixels
 from ._summary import summarise
 from ._trial import ImageWork
+from ._views import views_of
 
+BASELINES = {"scrambled": scrambled, **SWAPS}
 DEFAULT_BUDGETS = {LINF: "1/255,2/255,4/255", L2: "0.25,0.5,1"}
 UNITS = {LINF: "L-inf budget", L2: "L2 budget"}
 USUAL_PIXELS = 224 * 224
@@ -43,25 +46,29 @@ def open_study(request: Request) -> Iterator[Study]:
     effort = Effort(**request.given(*Effort.__dataclass_fields__))
     norm = _norm(option("norm", LINF))
     budgets = _budgets(option("epsilon", DEFAULT_BUDGETS[norm]), norm)
-    rivals, place = check_baselines(request.baselines, {"scrambled": scrambled}), request.place()
+    baselines, place = check_baselines(request.baselines, BASELINES), request.place()
 
     reading = request.given("file_column", "label_column", "split", "encoding")
     images = read_images(request.data, **reading)
-    model, processor = open_model(request.model)
-    preparation = prepare_for(model, option("processor", processor), option("image_size"))
+    model, processor = open_model(request.model, option("processor"))
+    preparation = prepare_for(model, processor, option("image_size"))
     first = first_pixels(images, preparation)
 
-    with borrowed(model, place, request.penalty, **request.defence):
+    with (
+        borrowed(model, place, request.penalty, **request.defence),
+        contending(baselines, model, open_model) as rivals,
+    ):
         device = next(model.parameters()).device
         classifier = Classifier(model, preparation.normalisation)
         classes = class_names(classifier, first.to(device))
         match = match_image_labels(images.dataset, classes, option("label_map"))
         threats = [threat_of(a, effort, min(first.shape[1:]), len(match.names)) for a in attacks]
         plan = Plan(threats, budgets if any(threat.space is None for threat in threats) else [])
-        views = views_of(classifier, match.groups, rivals)
+        views = views_of(classifier, match, rivals, first.to(device), request.seed)
         work = ImageWork(views, plan, norm, match.names, device, request.seed)
         sample = draw_sample(images, match, preparation, request.limit, request.seed)
-        yield _study(model, work, sample, first, request, list(_unused(request, attacks)))
+        others, unused = describe_contenders(rivals), list(_unused(request, attacks))
+        yield _study(model, work, sample, first, request, others, unused)
 
 
 def _norm(given: object) -> str:
@@ -99,6 +106,7 @@ def _study(
     sample: Sample,
     first: Tensor,
     request: Request,
+    others: Described,
     warnings: list[str],
 ) -> Study:
     dataset, plan, normalisation = sample.match.dataset, work.plan, sample.preparation.normalisation
@@ -145,11 +153,11 @@ def _study(
         places=sample.chosen,
         work=work,
         window=request.batch_size or _batch_size(first, work.device),
-        settings=settings | shared,
-        identity=identity | shared,
-        notes=[*_notes(settings | shared, normalisation is not None), *warnings],
-        warnings=[*missed, *dataset.warnings, *warnings],
-        summarise=partial(_summarise, work, sample),
+        settings=settings | shared | others.settings,
+        identity=identity | shared | others.identity,
+        notes=[*_notes(settings | shared, normalisation is not None), *others.notes, *warnings],
+        warnings=[*missed, *others.warnings, *dataset.warnings, *warnings],
+        summarise=partial(_summarise, work, sample, others.settings),
     )
 
 
@@ -183,7 +191,7 @@ def _notes(settings: Record, normalised: bool) -> Iterator[str]:
         yield f"{UNITS[settings['norm']]}: {', '.join(settings['epsilon'])}"
 
 
-def _summarise(work: ImageWork, sample: Sample, read: Read) -> Record:
+def _summarise(work: ImageWork, sample: Sample, settings: Record, read: Read) -> Record:
     attacks = [threat.name for threat in work.plan.threats]
     layout = Layout(UNITS[work.norm], work.labels, list(work.views), attacks)
     positions = range(min(len(sample.chosen), TIMED_IMAGES))
@@ -194,4 +202,5 @@ def _summarise(work: ImageWork, sample: Sample, read: Read) -> Record:
         return work.views[name][EXACT](batch).cpu()  # the copy waits for a GPU
 
     timed = latencies({name: partial(answer, name) for name in work.views}, images)
-    return summarise(work.plan, layout, sample.match, read) | {"latency_ms": timed}
+    content = summarise(work.plan, layout, sample.match, read, work.views)
+    return mark_swaps(content, settings) | {"latency_ms": timed}

@@ -6,9 +6,11 @@ from ..._data import LabelMatch, doubt_labels
 from ...attacks.image._spaces import OnePatch
 from .. import _verdicts
 from .._budgets import figures
+from .._redraws import random_among, score_both_ways
 from .._tally import CLEAN, WORST, Layout, Tally, transfer_of
 from .._task import PLAIN, Read, Record
 from ._checks import TOLERATED_SHARE, at_budget, masking_warnings, run_checks
+from ._models import EXACT, Views
 from ._plan import Plan
 from ._trial import worst_of
 
@@ -30,7 +32,7 @@ class ImageTally(Tally):
         }
 
 
-def summarise(plan: Plan, layout: Layout, match: LabelMatch, read: Read) -> Record:
+def summarise(plan: Plan, layout: Layout, match: LabelMatch, read: Read, views: Views) -> Record:
     tallies = {
         budget: ImageTally(layout, (at_budget(record, budget) for record in read()))
         for budget in plan.budgets
@@ -48,7 +50,13 @@ def summarise(plan: Plan, layout: Layout, match: LabelMatch, read: Read) -> Reco
             "verdicts": verdicts,
             "budget_curves": [],
         }
-    checks = run_checks(plan, layout.defences, read())
+    random = random_among({name: each[EXACT] for name, each in views.items()})
+    for budget in plan.budgets:
+        records = (at_budget(record, budget) for record in read())
+        score_both_ways(content, random, layout.attacks, records, budget.value)
+    if not plan.budgets:
+        score_both_ways(content, random, layout.attacks, read())
+    checks = run_checks(plan, views, read())
     warnings = [
         *filter(None, [doubt_labels(match, last.targets, last.plain_guesses)]),
         *masking_warnings(checks),

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._rivals.chance import afresh
 from ...attacks.image._spaces import Ball
 from .._batching import out_of_memory
 from .._oracle import NO_ANSWER
@@ -139,7 +140,7 @@ class _Trial:
         """Try images on every model, afresh."""
         outcomes: list[Record] = [{} for _ in images]
         for name, model in self.models.items():
-            guesses = predictions(self.clock.logits(model, images)).tolist()
+            guesses = predictions(self.clock.logits(afresh(model), images)).tolist()
             for outcome, guess, label in zip(outcomes, guesses, labels.tolist(), strict=True):
                 shown = NOT_A_NUMBER if guess == NO_ANSWER else self.work.labels[guess]
                 outcome[name] = {"prediction": shown, "correct": guess == label}

@@ -1,0 +1,69 @@
+"""Every model in a text run as a function from texts to logits."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._data import LabelMatch
+from .._rivals.chance import Draw, Drawn
+from .._rivals.shielding import SampleShielding
+from ..attacks._pretrained import token_limit
+from ..attacks.text._words import Texts
+from ._baselines import Baseline
+from ._batching import Batcher
+from ._borrow import Undefended
+from ._classes import line_up
+from ._classifier import TextClassifier
+from ._contenders import OTHER_MODEL, Contender, blaming
+from ._request import Request
+from ._task import PLAIN, ROBUST, Scorer, digest
+
+
+def scorers(
+    robust: TextClassifier,
+    match: LabelMatch,
+    rivals: Mapping[str, Any],
+    request: Request,
+    example: Texts,
+) -> dict[str, Scorer]:
+    """Each contender is tried on `example`, so that one that cannot run is refused at once."""
+    plain = Undefended(robust.model, robust)
+    found: dict[str, Scorer] = {PLAIN: plain, ROBUST: robust}
+    for name, rival in rivals.items():
+        with blaming(name):
+            score: Scorer
+            if isinstance(rival, Contender):
+                score, is_random = _classifier(rival, robust, match, request), rival.is_random
+            else:
+                score = Baseline(name, rival, plain, len(match.names))
+                is_random = isinstance(rival, SampleShielding)
+            found[name] = Drawn(score, Draw(str(request.seed))) if is_random else score
+            if isinstance(rival, Contender):
+                found[name]([example])
+    return found
+
+
+def vocabulary_digest(tokenizer: Any) -> str:
+    return digest(sorted(tokenizer.get_vocab().items()))
+
+
+def _classifier(
+    rival: Contender, ours: TextClassifier, match: LabelMatch, request: Request
+) -> TextClassifier:
+    if rival.kind != OTHER_MODEL:
+        rest = ours.groups, ours.batcher, ours.max_length
+        return TextClassifier(rival.model, ours.tokenizer, *rest)
+    groups, doubts = line_up(_classes(rival.model), _classes(ours.model), match)
+    limit = token_limit(rival.model, rival.reader)
+    length = min(request.options.get("max_length", limit), limit)
+    vocabulary = vocabulary_digest(rival.reader)
+    rival.identity.update(tokenizer=vocabulary, outputs=groups, max_length=length)
+    rival.warnings.extend(doubts)
+    if length < ours.max_length:
+        rival.warnings.append(f"It reads only the first {length} tokens of a text.")
+    batcher = Batcher(ours.batcher.batch_size, ours.model.device)
+    return TextClassifier(rival.model, rival.reader, groups, batcher, length)
+
+
+def _classes(model: Any) -> list[str]:
+    names = model.config.id2label
+    return [str(names[key]) for key in sorted(names, key=int)]

@@ -1,0 +1,41 @@
+import numpy as np
+
+from proattention._rivals.chance import Draw, Drawn, afresh
+from proattention._rivals.shielding import SampleShielding
+
+TEXT = " ".join(f"{number:02}" for number in range(40))
+
+
+def test_it_is_a_majority_vote_of_parts_that_keep_their_order():
+    seen = []
+
+    def plain(inputs):
+        """Usually for the first class by a little, and sometimes for the second by a lot."""
+        seen.extend(inputs)
+        return np.array([[0.0, 9.0 if "07" in text else -0.1] for text, _ in inputs])
+
+    scores = SampleShielding(100)([(TEXT, "one")], plain)
+    assert len(set(seen)) == 100
+    for text, short in seen:
+        assert (len(set(text.split())), short) == (12, "one")
+        assert text.split() == sorted(text.split())
+    votes = sum("07" in text for text, _ in seen)
+    assert (101 * np.exp(scores[0])).astype(int).tolist() == [100 - votes, votes]
+
+
+def test_a_unanimous_vote_still_gives_a_search_something_to_follow():
+    def plain(inputs):
+        return np.array([[0.0, 1.0 + len(text)] for (text,) in inputs])
+
+    scores = SampleShielding(30)([("",), ("a",), ("abc",)], plain)
+    assert (np.diff(scores[:, 1] - scores[:, 0]) > 0.5).all()
+
+
+def test_a_draw_depends_on_the_key_and_the_input_alone():
+    def plain(inputs):
+        return np.array([[20.0, int(text[-2:]) / 2 + 0.1] for (text,) in inputs])
+
+    model = Drawn(lambda inputs: SampleShielding(30)(inputs, plain), Draw("0"))
+    alone = model([(TEXT,)])[0]
+    assert (model([(TEXT[3:],), (TEXT,)])[1] == alone).all()
+    assert (afresh(model)([(TEXT,)])[0] != alone).any()

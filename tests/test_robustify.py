@@ -133,19 +133,22 @@ def test_a_model_without_attention_is_an_error():
 
 
 @pytest.mark.parametrize(
-    ("kind", "head", "is_encoder"),
+    ("kind", "head", "delta"),
     [
-        ("bert", "", True),
-        ("mpnet", "ForMaskedLM", True),
-        ("llama", "ForSequenceClassification", False),
-        ("bloom", "", False),
-        ("gpt2", "ForCausalLM", False),
-        ("t5", "", False),
+        ("bert", "", 2),
+        ("mpnet", "ForMaskedLM", 2),
+        ("llama", "ForSequenceClassification", 10),
+        ("bloom", "", 10),
+        ("gpt2", "ForCausalLM", 10),
+        ("bart", "ForSeq2SeqLM", 10),
+        ("bart", "ForSequenceClassification", 4),
+        ("t5", "", 24),
+        ("t5", "ForTextEncoding", 2),
     ],
 )
-def test_the_default_is_mildest_for_all_but_text_encoders(kind, head, is_encoder):
+def test_the_default_suits_the_kind_of_model(kind, head, delta):
     penalty = pa.status(pa.robustify(tiny(kind, head))).config.penalty
-    assert penalty == pa.Huber(2 if is_encoder else 4)
+    assert penalty == pa.Huber(delta)
 
 
 def test_status_names_the_back_end_and_the_reason():

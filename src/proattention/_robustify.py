@@ -11,7 +11,7 @@ from torch import nn
 
 from ._adapters import handwritten, interface, long_inputs, patches, repeats, saving, torch_nn
 from ._adapters.discovery import Site, find_sites
-from ._adapters.fit import check_fit
+from ._adapters.fit import check_fit, guard_damping
 from ._adapters.layer import LAYER_ATTRIBUTE, Layer, UndefendedWarning, layer_of
 from ._config import Config, Selectors, settings_by_layer
 from ._errors import InputError
@@ -24,6 +24,7 @@ Plan = list[tuple[Site, Layer]]
 # Each sees every module that has a defended layer inside it.
 _SURROUNDINGS = (repeats.prepare, long_inputs.prepare, torch_nn.prepare, saving.prepare)
 _NAMES_IN_A_MESSAGE = 8
+_T5_FAMILY = {"t5", "mt5", "umt5", "longt5"}  # their values lie much further apart
 _pausing = threading.Lock()
 
 
@@ -94,8 +95,15 @@ def default_penalty(model: nn.Module) -> Penalty:
         for module in modules
     )
     kinds = {getattr(interface.real_config(module), "model_type", None) for module in modules}
-    is_text_encoder = reads_text == {True} and not decodes and not any(map(_is_causal_lm, kinds))
-    return Huber(delta=2 if is_text_encoder else 4)
+    if kinds & _T5_FAMILY and (decodes or reads_text != {True}):
+        return Huber(delta=24)
+    if reads_text == {True}:
+        return Huber(delta=10 if decodes or any(map(_is_causal_lm, kinds)) else 2)
+    writes_text = any(
+        hasattr(type(module), "generate") and getattr(module, "main_input_name", "") == "input_ids"
+        for module in modules
+    )
+    return Huber(delta=10 if writes_text else 4)
 
 
 def _is_causal_lm(model_type: str | None) -> bool:
@@ -228,6 +236,8 @@ def _install(model: nn.Module, sites: list[Site], plan: Plan) -> None:
         patches.set_attribute(site.module, LAYER_ATTRIBUTE, layer)
         site.adapter.attach(site.module, layer)
         saving.watch(site.module)
+        if any(each and each.adjustments.damping is not None for each in layer.uses):
+            patches.keep_hook(site.module, guard_damping(site.module))
     enclosing = [site.module for site, layer in plan if layer.mechanism == handwritten.MECHANISM]
     for nested in {each for outer in enclosing for each in outer.modules() if each is not outer}:
         if nested in holders:

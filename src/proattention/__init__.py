@@ -8,6 +8,7 @@ from ._penalties import L1, MCP, Huber, HuberMCP
 from ._robustify import disabled, restore, robustify
 from ._status import status
 from .evaluation import Report, evaluate
+from .tuning import tune
 
 __all__ = [
     "L1",
@@ -25,4 +26,5 @@ __all__ = [
     "restore",
     "robustify",
     "status",
+    "tune",
 ]

@@ -13,6 +13,7 @@ from ._chat import chat
 from ._demo import demo
 from ._evaluate import evaluate
 from ._output import complain
+from ._tune import tune
 
 __all__ = ["main"]
 
@@ -22,7 +23,7 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (demo, evaluate, chat, bench):
+for _command in (demo, evaluate, tune, chat, bench):
     _app.command()(_command)
 
 

@@ -2,7 +2,8 @@
 
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import typer
@@ -27,15 +28,22 @@ def complain(message: str) -> None:
     Console(stderr=True).print(plain_text(message, "red"), soft_wrap=True)
 
 
-def show_run(run: Callable[[], Report], out: Path | None) -> None:
-    """Run an evaluation, then print its report and where the files are."""
+@contextmanager
+def resumable(out: Path | None) -> Iterator[None]:
+    """Turn Ctrl-C into a message and an exit status."""
     try:
-        report = run()
+        yield
     except KeyboardInterrupt:
         complain(
             "Stopped. " + ("The same command resumes." if out else "Use --out to resume runs.")
         )
         raise typer.Exit(INTERRUPTED) from None
+
+
+def show_run(run: Callable[[], Report], out: Path | None) -> None:
+    """Run an evaluation, then print its report and where the files are."""
+    with resumable(out):
+        report = run()
     console = open_console()
     console.print(
         "", report, "", soft_wrap=True

@@ -33,6 +33,12 @@ NO_BUDGET = Budget(0.0, "0")
 UNIT = "share of edges flipped"
 
 
+@dataclass(frozen=True, kw_only=True)
+class GraphStudy(Study):
+    lineup: Lineup
+    budgets: Sequence[Budget]
+
+
 @contextmanager
 def open_study(request: Request) -> Iterator[Study]:
     attacks = check_attacks(request.attacks)
@@ -47,7 +53,9 @@ def open_study(request: Request) -> Iterator[Study]:
     work, defence, missed = _prepare(lineup, attacks, request)
     run = _Run(lineup, [lineup.target(index) for index in range(len(splits))], budgets, work)
     settings = run.settings(origin, defence)
-    yield Study(
+    yield GraphStudy(
+        lineup=lineup,
+        budgets=budgets,
         count=len(splits) * max(len(budgets), 1),
         case=run.cell,
         work=work,

@@ -1,0 +1,156 @@
+"""Node classification as a problem for the tuner. It never reads a test node's label."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from random import Random
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .._errors import InputError
+from .._robustify import differentiated, disabled
+from .._settings import Gradient
+from ..attacks.graph._flips import NO_FLIPS, Mission, Target
+from ..attacks.graph._menu import SWAPS, EdgeAttack
+from ..attacks.graph._swaps import swaps
+from ..evaluation._checkpoints import Checkpoint
+from ..evaluation._request import Request, shuffled
+from ..evaluation._task import PLAIN, Study
+from ..evaluation.graph._contest import OTHER_GRADIENTS, Contests, allowance, derive_seed
+from ..evaluation.graph._study import GraphStudy
+from ..evaluation.graph._views import View, plain_copy
+from . import _method
+from ._problem import TRANSFER, WORST, Goal, Lesson, Margins, Problem, Setting
+from ._splits import LEAST_LEFT, usual_holdout
+
+GRADIENTS: tuple[Gradient, ...] = ("exact", *OTHER_GRADIENTS)
+
+
+def prepare(request: Request, goal: Goal) -> Request:
+    """Settings suit the one network that they were fitted to, so there is one split."""
+    return replace(request, options={**request.options, "splits": 1})
+
+
+def open_problem(study: Study, goal: Goal, setting: Setting) -> Problem:
+    return GraphProblem(cast(GraphStudy, study), goal, setting)
+
+
+class GraphProblem:
+    parts = 1  # all nodes share one attacked graph
+
+    def __init__(self, study: GraphStudy, goal: Goal, setting: Setting) -> None:
+        self.lineup, self.goal, self.setting = study.lineup, goal, setting
+        self.work, self.share = cast(Contests, study.work), study.budgets[-1].value
+        tested, limit = len(self.lineup.splits[0].test), self.lineup.limit
+        held_out = min(goal.holdout or (usual_holdout(limit) if limit else tested), tested)
+        fit, validation = self._known_nodes(limit and max(limit - held_out, 0))
+        self.fit, self.validation = self._target(fit), self._target(validation)
+        self.counts = {"fit": len(fit), "validation": len(validation)}
+        self.counts |= {"held_out": held_out, "duplicates": 0}
+        self.pool: list[Tensor] = []  # of flips: the plain model's first, then the latest
+
+    def _known_nodes(self, most: int | None) -> tuple[Tensor, Tensor]:
+        """A model knows its training nodes by heart, so others make the choice if they can."""
+        train, validation, test = self.lineup.splits[0]
+        validation = validation[~torch.isin(validation, train)]
+        parts = (nodes[shuffled(len(nodes), self.goal.seed)] for nodes in (validation, train))
+        known = torch.cat(list(parts))
+        known = known[~torch.isin(known, test)][:most]
+        if len(known) < LEAST_LEFT:
+            raise InputError(
+                f"too few nodes to tune on: {len(known)} are marked for training or validation "
+                "and within --limit, and test nodes are never used. Give the data such masks."
+            )
+        shared = len(validation) if len(validation) >= LEAST_LEFT else len(known)
+        count = min(shared, len(known)) // 2
+        return known[count:], known[:count]
+
+    def _target(self, nodes: Tensor) -> Target:
+        graph = self.lineup.graph
+        return Target(len(graph.labels), graph.pairs, nodes, graph.labels[nodes])
+
+    @cached_property
+    def network(self) -> nn.Module | None:
+        return self.lineup.models(0)[PLAIN] if isinstance(self.lineup.entries[PLAIN], str) else None
+
+    @cached_property
+    def model(self) -> nn.Module:
+        """Made on demand, as a network is only trained once its folder has been checked."""
+        return plain_copy(self.lineup.models(0)[PLAIN]).to(self.work.device)
+
+    @cached_property
+    def _view(self) -> View:
+        return View(self.model, self.work.features.to(self.work.device), self.setting.meter)
+
+    def calibrate(self) -> None:
+        self._view(self.fit.flipped(NO_FLIPS))
+
+    def lesson(self, step: int, rng: Random, growing: bool) -> Lesson:
+        attacker, attacks = self.goal.attacker, self.work.attacks
+        if step % _method.STEPS_BETWEEN_GRAPHS == 0:
+            turn = step // _method.STEPS_BETWEEN_GRAPHS
+            # Every gradient takes its turn, or the knobs would learn to spoil one of them.
+            gradient = None if attacker == TRANSFER else GRADIENTS[turn % len(GRADIENTS)]
+            steps = min(self.work.steps, _method.EDGE_STEPS)
+            found = self._search(rng.choice(attacks), self.fit, gradient, steps, step)
+            kept = self.pool[:1] if attacker == WORST else []  # at step 0 the model is plain
+            self.pool = kept + [*self.pool[len(kept) :], found][-_method.GRAPHS_KEPT :]
+        return partial(self._margins, rng.choice(self.pool))
+
+    def _search(
+        self, attack: EdgeAttack, target: Target, gradient: Gradient | None, steps: int, turn: int
+    ) -> Tensor:
+        """Few nodes get their share of the budget, so each is as exposed as a test node will be."""
+        edges = allowance(self.share, len(target.edges))
+        budget = min(max(edges * len(target.victims) // self.counts["held_out"], 1), edges)
+        draws = torch.Generator().manual_seed(derive_seed(self.goal.seed, "tuning", turn))
+        self.setting.tick()
+        with differentiated(self.model, gradient) if gradient else disabled(self.model):
+            return attack.search(Mission(self._view, target, budget, steps, draws))
+
+    def _margins(self, flips: Tensor) -> Margins:
+        graphs = (self.fit.flipped(each) for each in (flips, NO_FLIPS))
+        return Margins(*(self.fit.margins(self._view(edges)) for edges in graphs))
+
+    def save(self) -> Checkpoint:
+        return Checkpoint({}, {str(index): flips for index, flips in enumerate(self.pool)})
+
+    def load(self, saved: Checkpoint) -> None:
+        self.pool = [saved.tensors[str(index)] for index in range(len(saved.tensors))]
+
+    def close(self) -> None:
+        self.pool = []
+
+    def clean(self, part: int) -> np.ndarray:
+        return self._right(NO_FLIPS)
+
+    def attack(self, part: int, standing: np.ndarray, plain: bool) -> list[Tensor]:
+        search = partial(self._search, target=self.validation, steps=self.work.steps, turn=-1)
+        thorough = self.goal.attacker == WORST
+        found = [
+            search(attack, gradient=gradient)
+            for attack in self.work.attacks
+            for gradient in GRADIENTS[
+                : None if thorough and attack.needs_gradients and not plain else 1
+            ]
+        ]
+        if thorough and any(attack.adapts for attack in self.work.attacks):
+            start = min(found, key=lambda flips: self._right(flips).sum())
+            found.append(
+                search(SWAPS._replace(search=partial(swaps, start=start)), gradient="exact")
+            )
+        return found
+
+    def survivors(
+        self, part: int, standing: np.ndarray, finds: Sequence[list[Tensor]]
+    ) -> np.ndarray:
+        """On the one graph that leaves fewest, as in `evaluate`."""
+        left = (standing & self._right(flips) for found in finds for flips in found)
+        return min(left, key=np.count_nonzero, default=standing)
+
+    @torch.no_grad()
+    def _right(self, flips: Tensor) -> np.ndarray:
+        return (self.validation.margins(self._view(self.validation.flipped(flips))) > 0).numpy()

@@ -1,0 +1,64 @@
+"""What is fitted, by what loss and how fast. These are the choices that experiments decide."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Knob(NamedTuple):
+    """A setting for each head, fitted as a number that starts at 0: the plain model."""
+
+    setting: Callable[[Tensor], Tensor]
+    low: float
+    high: float
+    rate: float  # Adam's
+
+
+KNOBS = {
+    "temperature": Knob(torch.exp, -2.0, 3.0, 0.05),
+    "damping": Knob(lambda x: x, -1.0, 2.0, 0.05),
+    "output_gain": Knob(lambda x: 1 + x, -1.0, 2.0, 0.05),
+    "delta": Knob(torch.exp, -3.0, 2.0, 0.05),  # Huber's, in units of the head's residual scale
+    "step_size": Knob(lambda x: x, 0.0, 1.0, 0.05),  # without this one, nothing is reweighted
+}
+USUAL_KNOBS = {"text": tuple(KNOBS), "images": tuple(KNOBS), "graphs": tuple(KNOBS)}
+STEPS = 3  # of reweighting, while fitting
+
+# The descent
+BETAS, LONGEST_GRADIENT = (0.9, 0.99), 1.0
+CLEAN_WEIGHT, WIDTH = 0.5, 0.5
+GROWING_SHARE = 0.35  # of the descent, in which each step takes new rows
+SNAPSHOTS = 4
+
+# The pool of texts
+BATCH, CLEAN_SHARE = 16, 0.5  # attacked rows in a step; the share that also come clean
+FIRST_EDITS = 30  # tried alone in a row's first search
+MUTATIONS, USUAL_RANK, BLIND_SHARE = 3, 8, 0.2  # at a visit; of the edit drawn; drawn evenly
+
+# Images
+IMAGE_BATCH = 8
+PGD_STEPS, PGD_STRIDE = 2, 0.75  # at a visit; in radii
+
+# Graphs
+STEPS_BETWEEN_GRAPHS, GRAPHS_KEPT = 5, 6
+EDGE_STEPS = 15  # the most in an attack during the descent
+
+# The choice
+CHOOSING_SHARE = 0.35  # of the minutes
+TRIALS, FINALISTS = 20, 2  # beyond the likely choices, and beyond the first of those
+LEAST_LEAD = 1.0  # over the plain model, in standard errors
+
+
+def loss(attacked: Tensor, clean: Tensor) -> Tensor:
+    """A smooth count of errors. Its unit is the usual margin, so shrinking logits gains nothing."""
+    unit = WIDTH * torch.cat((attacked, clean)).abs().mean().clamp(min=1e-6)
+    return (
+        torch.sigmoid(-attacked / unit).mean() + CLEAN_WEIGHT * torch.sigmoid(-clean / unit).mean()
+    )
+
+
+def pace(done: float) -> float:
+    """The share of each rate to use, when this share of the descent is done."""
+    return min(1.0, 2 * (1 - done))

@@ -1,0 +1,83 @@
+"""What the tuner needs from a domain. It knows nothing else about the inputs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+from torch import Tensor, nn
+
+from ..evaluation._checkpoints import Checkpoint
+from ..evaluation._task import Meter, Record
+
+if TYPE_CHECKING:  # rich stays out of `import proattention`
+    from ..evaluation._terminal import Progress
+
+ATTACKERS = WORST, DIRECT, TRANSFER = "worst", "direct", "transfer"
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What the user asked for. Exactly one of `minutes` and `descent_steps` is set."""
+
+    attacker: str
+    max_clean_loss: float  # in points
+    minutes: float | None
+    descent_steps: int | None
+    holdout: int | None
+    seed: int
+    knobs: tuple[str, ...]
+
+
+class Setting(NamedTuple):
+    """Where the work is done and shown."""
+
+    ray: str | None
+    meter: Meter
+    progress: "Progress"
+
+    def tick(self) -> None:
+        self.progress.advance(0, self.meter.queries)
+
+
+class Margins(NamedTuple):
+    """How far the true class leads the best other one, for each example."""
+
+    attacked: Tensor
+    clean: Tensor
+
+
+Lesson = Callable[[], Margins]  # runs the model on one batch, differentiably
+
+
+class Problem(Protocol):
+    """Rows, attacks and a working copy of the model, whose defence the tuner keeps changing."""
+
+    model: nn.Module
+    network: nn.Module | None  # the model, if it had to be trained first
+    counts: Record  # of the rows: "fit", "validation", "held_out" and "duplicates"
+    parts: int  # the validation rows come in this many parts
+
+    def calibrate(self) -> None:
+        """Run the model on a few clean rows for fitting."""
+
+    def lesson(self, step: int, rng: Random, growing: bool) -> Lesson | None:
+        """Attack a batch of the rows for fitting: new rows if `growing`. None if there are none."""
+
+    def save(self) -> Checkpoint:
+        """The pool of attacked rows."""
+
+    def load(self, saved: Checkpoint) -> None: ...
+
+    def close(self) -> None:
+        """No more lessons are needed."""
+
+    def clean(self, part: int) -> np.ndarray:
+        """Which rows of a part the model has right."""
+
+    def attack(self, part: int, standing: np.ndarray, plain: bool) -> Any:
+        """What a fresh attack finds for the rows that stand. `plain` says the defence is off."""
+
+    def survivors(self, part: int, standing: np.ndarray, finds: Sequence[Any]) -> np.ndarray:
+        """Which of the rows that stand still do after these finds."""

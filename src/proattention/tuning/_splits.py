@@ -1,0 +1,57 @@
+"""Split the rows three ways, so that no row, nor a duplicate of it, is on two sides."""
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._errors import InputError
+from ..evaluation._request import shuffled
+from ..evaluation._task import Record, Study
+
+HELD_OUT_SHARE, USUAL_HELD_OUT = 0.35, 300
+VALIDATION_SHARE, MOST_VALIDATION = 0.3, 500
+LEAST_LEFT = 4  # distinct rows, for fitting and validation together
+
+
+class Splits(NamedTuple):
+    """Positions of a study's cases, in random order."""
+
+    fit: list[int]
+    validation: list[int]
+    held_out: list[int]
+    duplicates: int  # left out
+
+    def counts(self) -> Record:
+        sizes = {name: len(getattr(self, name)) for name in ("fit", "validation", "held_out")}
+        return sizes | {"duplicates": self.duplicates}
+
+
+def split_rows(
+    study: Study, key: Callable[[int], Hashable], holdout: int | None, seed: int
+) -> Splits:
+    """The held-out rows are those of `evaluate(limit=holdout, seed=seed)`, duplicates and all."""
+    ranks = np.argsort(shuffled(study.settings["data"]["rows"], seed))
+    order = np.argsort(ranks[list(study.places)]).tolist()
+    holdout = holdout or usual_holdout(len(order))
+    held_out, others = order[:holdout], order[holdout:]
+    seen, left = set(map(key, held_out)), []
+    for position in others:
+        if (name := key(position)) not in seen:
+            seen.add(name)
+            left.append(position)
+    if len(left) < LEAST_LEFT:
+        raise InputError(
+            f"too few rows to tune on: of {len(order):,}, {len(held_out):,} are held out, which "
+            f"leaves {len(left)} distinct ones. Give more rows, or a smaller --holdout."
+        )
+    count = min(round(VALIDATION_SHARE * len(left)), MOST_VALIDATION)
+    return Splits(left[count:], left[:count], held_out, len(others) - len(left))
+
+
+def usual_holdout(rows: int) -> int:
+    return min(max(round(HELD_OUT_SHARE * rows), 1), USUAL_HELD_OUT)
+
+
+def in_parts(positions: list[int], size: int) -> list[list[int]]:
+    return [positions[start : start + size] for start in range(0, len(positions), size)]

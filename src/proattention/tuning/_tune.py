@@ -1,0 +1,153 @@
+"""`tune`: fit a few numbers for each head, so that the defence helps this model on this data."""
+
+import math
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .._adapters.layer import UndefendedWarning
+from .._errors import InputError
+from ..attacks._checks import check_count
+from ..attacks.text import Limits, Resources
+from ..evaluation._domains import given_options
+from ..evaluation._evaluate import _COUNTS, AttackLike, Epsilon
+from ..evaluation._request import Request
+from ._method import KNOBS
+from ._outcome import TunedConfig
+from ._problem import ATTACKERS, Goal
+
+USUAL_MINUTES = 15.0
+
+
+def tune(
+    model: Any,
+    data: Any,
+    attacks: AttackLike | Iterable[AttackLike] | None = None,
+    *,
+    attacker: str = "worst",
+    max_clean_loss: float = 1.0,
+    minutes: float | None = None,
+    descent_steps: int | None = None,
+    holdout: int | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    report: bool = True,
+    epsilon: Epsilon | None = None,
+    norm: str | None = None,
+    attack_steps: int | None = None,
+    restarts: int | None = None,
+    max_queries: int | None = None,
+    patch_size: int | None = None,
+    severity: int | None = None,
+    limits: Limits | None = None,
+    resources: Resources | None = None,
+    text_columns: Sequence[str] = (),
+    file_column: str | None = None,
+    label_column: str | None = None,
+    label_map: str | Mapping[Any, Any] | None = None,
+    split: str | None = None,
+    subset: str | None = None,
+    encoding: str | None = None,
+    tokenizer: Any = None,
+    max_length: int | None = None,
+    processor: Any = None,
+    image_size: int | None = None,
+    batch_size: int | None = None,
+    device: str | torch.device | None = None,
+    ray: str | None = None,
+    progress: bool = True,
+    _knobs: Sequence[str] = (),
+) -> TunedConfig:
+    """Fit the defence's settings to a classifier, and measure them on rows that they never saw.
+
+    The weights stay frozen, and the model is handed back as it came: pass the result to
+    `robustify`. If nothing beats the plain model, the result is plain attention (0 steps).
+
+    Args:
+        model, data, attacks: As in `evaluate`, for texts, images or a graph.
+        attacker: Whom to resist: "worst", "direct" or "transfer", as in `evaluate`'s report.
+        max_clean_loss: The most clean accuracy to give up on the validation rows, in points.
+        minutes: The time for fitting and choosing, 15 by default. The report comes on top.
+        descent_steps: Fit for this many steps instead, so that the run can be repeated exactly.
+        holdout: The rows for the closing report: those of `evaluate(limit=holdout, seed=seed)`.
+            By default 35% of the rows, and at most 300.
+        limit: The most rows to use in all, drawn at random.
+        seed: Decides the splits, the attacks and the search.
+        out: A folder for proattention.json and the report. The same call resumes there.
+        report: False skips the closing report, and then nothing is measured.
+
+    The other arguments are those of `evaluate`.
+
+    Returns:
+        A `Config` that also has `helps`, `summary` and `report`.
+
+    Raises:
+        ValueError: For bad input, or a folder that holds a run with other settings.
+
+    Warns:
+        UndefendedWarning: Unless the held-out rows show a gain.
+    """
+    # This brings in the terminal library and the readers, which `import proattention` skips.
+    from ._run import run
+
+    options = given_options(
+        {
+            "epsilon": epsilon, "norm": norm, "attack_steps": attack_steps, "restarts": restarts,
+            "max_queries": max_queries, "patch_size": patch_size, "severity": severity,
+            "limits": limits, "resources": resources, "text_columns": text_columns,
+            "file_column": file_column, "label_column": label_column, "label_map": label_map,
+            "split": split, "subset": subset, "encoding": encoding, "tokenizer": tokenizer,
+            "max_length": max_length, "processor": processor, "image_size": image_size,
+        }
+    )  # fmt: skip
+    check_count("seed", -1 if seed is None else seed, least=0)
+    counts = {"descent_steps": descent_steps, "holdout": holdout, "limit": limit}
+    for name, count in (counts | {"batch_size": batch_size} | options).items():
+        if name in (*counts, "batch_size", *_COUNTS):
+            check_count(name, count)
+    _check_choices(attacker, max_clean_loss, _knobs)
+    goal = Goal(
+        attacker, float(max_clean_loss), _minutes(minutes, descent_steps),
+        descent_steps and int(descent_steps), holdout and int(holdout), int(seed), tuple(_knobs),
+    )  # fmt: skip
+    # Both are read for fitting, and again for the report.
+    data = list(data) if isinstance(data, Iterator) else data
+    if isinstance(attacks, Iterable) and not isinstance(attacks, str):
+        attacks = list(attacks)
+    folder = None if out is None else Path(out).expanduser()
+    request = Request(
+        model, data, attacks, (), None, {}, limit, goal.seed, batch_size, device, options, folder
+    )
+    tuned = run(request, goal, report, ray, progress)
+    if not tuned.helps:
+        warnings.warn(tuned.summary, UndefendedWarning, stacklevel=2)
+    return tuned
+
+
+def _is_number(given: object) -> bool:
+    return isinstance(given, Real) and not isinstance(given, bool) and math.isfinite(given)
+
+
+def _check_choices(attacker: str, max_clean_loss: float, knobs: Sequence[str]) -> None:
+    if attacker not in ATTACKERS:
+        raise InputError(f"unknown attacker {attacker!r}; choose from {', '.join(ATTACKERS)}")
+    if not (_is_number(max_clean_loss) and 0 <= max_clean_loss <= 100):
+        raise InputError(f"max_clean_loss is in points, from 0 to 100; got {max_clean_loss!r}")
+    if unknown := [name for name in knobs if name not in KNOBS]:
+        raise InputError(f"unknown knob {unknown[0]!r}; choose from {', '.join(KNOBS)}")
+
+
+def _minutes(minutes: float | None, descent_steps: int | None) -> float | None:
+    if minutes is None:
+        return None if descent_steps else USUAL_MINUTES
+    if descent_steps is not None:
+        raise InputError("give either minutes or descent_steps, not both")
+    if not (_is_number(minutes) and minutes > 0):
+        raise InputError(f"minutes must be a number above 0; got {minutes!r}")
+    return float(minutes)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ._adapters import repeats
 from ._adapters.discovery import find_sites
-from ._adapters.fit import check_fit
+from ._adapters.fit import check_fit, guard_damping
 from ._adapters.layer import Layer, layer_of
 from ._errors import InputError
 from ._ops.estimator import distances, lift, nonzero, normalise
@@ -74,6 +74,8 @@ def learning(model: nn.Module, rows: Mapping[int, Learnable]) -> Iterator[None]:
                 raise InputError(f"row {row!r} of status(model) is not a defended layer")
             module, layer, use = reached[row]
             check_fit(module, layer.path, layer.mechanism, learnable)
+            if learnable.damping is not None:
+                undo.enter_context(guard_damping(module))
             undo.callback(setattr, layer, "learned", layer.learned)
             layer.learned = {**(layer.learned or {}), use: learnable}
         yield

@@ -11,7 +11,8 @@ from proattention._adapters.edge_weights import WeightedEdges
 
 NODES = 12
 ATTENTION = [GATConv, GATv2Conv, TransformerConv]
-CASES = [(kind, defended) for kind in ATTENTION for defended in (False, True)] + [(GCNConv, False)]
+CASES = [(kind, defended) for kind in ATTENTION for defended in (False, True, "tempered")]
+CASES += [(GCNConv, False)]
 
 
 class Net(nn.Module):
@@ -31,7 +32,7 @@ def setting(kind, defended, **options):
     torch.manual_seed(0)
     model = Net(kind, **options).double().eval()
     if defended:
-        pa.robustify(model, pa.MCP(gamma=4))
+        pa.robustify(model, pa.MCP(gamma=4), temperature=2 if defended == "tempered" else 1)
     nodes = torch.arange(NODES)
     edges = torch.cat([torch.stack((nodes.roll(by), nodes)) for by in (1, -1, 4, 6)], 1)
     weights = (torch.arange(4 * NODES) < 2 * NODES).double()

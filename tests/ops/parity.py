@@ -126,3 +126,27 @@ def random_qkv(batch=2, heads=3, queries=37, keys=37, size=16, dtype=torch.float
     shapes = [(batch, heads, tokens, size) for tokens in (queries, keys, keys)]
     query, key, value = (torch.randn(shape, generator=generator) for shape in shapes)
     return query.to(dtype), key.to(dtype), (value * 2.5 / math.sqrt(size)).to(dtype)
+
+
+def check_adjusted(backend, steps, dtype=torch.float32, device="cpu"):
+    """Temperature, gain and damping with padding and grouped heads, against their definition."""
+    given = {"temperature": [2, 0.5], "output_gain": [0.5, 1.5], "damping": [1, -0.5]}
+    temperature, gain, damping = (torch.tensor(x).view(2, 1, 1) for x in given.values())
+    query, key, value = random_qkv(1, 2, 9, 9, dtype=dtype)
+    inputs = {"query": query, "key": key[:, :1], "value": value[:, :1]}
+    keep, settings = (torch.arange(9) < 7).view(1, 1, 1, 9), {"penalty": pa.L1(), "steps": steps}
+    ours, leaves = _copies(inputs, backend != "native", device)
+    found = pa.attention(
+        **ours, attn_mask=keep.to(device), enable_gqa=True, backend=backend, **settings, **given
+    )
+    theirs, originals = _copies(inputs, True)
+    query = theirs.pop("query").double()
+    query = (query - damping * query[:, :, :7].mean(2, keepdim=True)) / temperature
+    expected = oracle.attention(query, **theirs, keep=keep, **settings) * gain
+    assert found.dtype == dtype
+    assert relative_error(found, expected) <= TOLERANCE[dtype]
+    if found.requires_grad:
+        found.sin().sum().backward()
+        expected.sin().sum().backward()
+        for name, leaf in leaves.items():
+            assert relative_error(leaf.grad, originals[name].grad.double()) <= 10 * TOLERANCE[dtype]

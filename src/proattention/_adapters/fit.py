@@ -1,15 +1,23 @@
 """What can be told before a module runs about the settings that fit it."""
 
+import inspect
 import re
+from functools import partial
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from .._errors import InputError
 from .._ops import damping
 from .._ops.learnable import AnySettings
 from . import geometric, interface
+from .layer import LAYER_ATTRIBUTE
 
 _CROSS = re.compile(r"(?i)cross_?att|encoder_attn|EncDecAtt|^multihead_attn$")
+_OTHER_INPUTS = (
+    "encoder_hidden_states", "key_value_states", "cross_attention_states", "context", "memory",
+)  # fmt: skip
 _SIGNS = {
     "is_causal": "it is causal",
     "causal": "it is causal",
@@ -26,11 +34,32 @@ def check_fit(module: nn.Module, path: str, mechanism: str, settings: AnySetting
         raise InputError(
             f"the settings are for {settings.heads} heads, but {name} has {max(counts)}"
         )
+    on_edges = mechanism == geometric.MECHANISM
+    if on_edges and settings.adjustments.temperature is not None and not geometric.tempers(module):
+        raise InputError(f"{name} takes no temperature: its forward never calls edge_updater")
     if settings.adjustments.damping is not None:
-        on_edges = mechanism == geometric.MECHANISM
         reason = damping.ON_EDGES if on_edges else _damping_obstacle(module, path)
         if reason is not None:
             raise damping.refusal(reason, name)
+
+
+def guard_damping(module: nn.Module) -> RemovableHandle:
+    """Refuse cross-attention by the module's arguments. Equal lengths hide it from the operator."""
+    names = tuple(inspect.signature(module.forward).parameters)
+    return module.register_forward_pre_hook(partial(_refuse_cross, names), with_kwargs=True)
+
+
+def _refuse_cross(names: tuple[str, ...], module: nn.Module, args: Any, kwargs: Any) -> None:
+    layer = getattr(module, LAYER_ATTRIBUTE, None)
+    if layer is None or layer.pauses:
+        return
+    given = dict(zip(names, args, strict=False)) | kwargs
+    others = [name for name in _OTHER_INPUTS if isinstance(given.get(name), Tensor)]
+    if "query" in given and isinstance(given.get("key"), Tensor):
+        others += [] if given["key"] is given["query"] else ["key"]
+    if others:
+        reason = f"it is cross-attention, with a separate {others[0]!r}"
+        raise damping.refusal(reason, layer.path or "the model")
 
 
 def _damping_obstacle(module: nn.Module, path: str) -> str | None:

@@ -50,12 +50,21 @@ def examine(module: nn.Module) -> Finding | None:
 
 
 def attach(module: nn.Module, layer: Layer) -> None:
-    is_transformer = isinstance(module, sys.modules["torch_geometric.nn"].TransformerConv)
+    is_transformer = _is_transformer(module)
     patches.wrap_method(module, "message", _transformer_message if is_transformer else _gat_message)
     if not is_transformer:
         patches.wrap_method(module, "edge_update", _edge_update)
     patches.wrap_method(module, "explain_message", _explain_message)
     patches.wrap_method(module, "aggregate", _aggregate)
+
+
+def tempers(module: nn.Module) -> bool:
+    """Whether its softmax runs where the temperature is applied. A subclass may go around that."""
+    return _is_transformer(module) or "edge_updater" in code_of(module).names
+
+
+def _is_transformer(module: nn.Module) -> bool:
+    return isinstance(module, sys.modules["torch_geometric.nn"].TransformerConv)
 
 
 def _active(module: nn.Module) -> Layer | None:

@@ -210,7 +210,7 @@ class Scope(TorchFunctionMode):
 
     def _scores_of(self, dense: Tensor, origin: Weights) -> Tensor | None:
         scores = self.scores.get(origin.sources[0])
-        if scores is None or not origin.in_order or origin.keys != -1:
+        if scores is None or origin.altered or not origin.in_order:  # it may have been masked since
             return None
         same = scores.numel() == dense.numel() and scores.shape[-2:] == dense.shape[-2:]
         return scores.reshape(dense.shape) if same and dense.is_contiguous() else None

@@ -24,7 +24,7 @@ def adjusted_call(call: Call, adjustments: Adjustments) -> Call:
         call = call._replace(scale=call.scale / temperature)
     elif temperature is not None:
         query = query / along_heads(temperature, query)
-    return call._replace(query=query.to(call.query.dtype))
+    return call if query is call.query else call._replace(query=query.to(call.query.dtype))
 
 
 def adjusted_weights(weights: Tensor, adjustments: Adjustments, scores: Tensor | None) -> Tensor:

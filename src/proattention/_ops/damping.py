@@ -12,11 +12,12 @@ _PADDING_LEVEL = -1000.0
 _PATTERNED = (
     "some unpadded query misses an unpadded key, as under a causal, windowed or packed mask"
 )
+_NEEDS = "damping needs non-causal self-attention over tokens"
 ON_EDGES = "it attends over the edges of a graph"
 
 
 def refusal(reason: str, where: str = "this attention") -> InputError:
-    return InputError(f"damping needs non-causal self-attention, so not {where}: {reason}")
+    return InputError(f"cannot damp {where}: {reason}; {_NEEDS}")
 
 
 def mean_query(call: Call) -> Tensor:
@@ -56,6 +57,6 @@ def _unpadded_mean(rows: Tensor, visible: Tensor) -> Tensor:
 
 def _require(holds: Tensor) -> None:
     if is_recorded(holds):  # a graph cannot branch on a tensor, but it can hold an assertion
-        torch._assert_async(holds, f"damping needs non-causal self-attention: {_PATTERNED}")
+        torch._assert_async(holds, f"{_PATTERNED}; {_NEEDS}")
     elif not holds.is_meta and not holds:
         raise refusal(_PATTERNED)

@@ -20,11 +20,14 @@ def serves(call: Call) -> bool:
 def attend(call: Call) -> Tensor:
     key, value, mask = call.key, call.value, _mask(call)
     group = call.query.shape[1] // key.shape[1]
+    grouped = False  # decided by a branch: under the compiler, a comparison of sizes is no bool
     if group > 1 and mask is not None and key.is_cuda:  # no fused kernel there takes both
-        key, value, group = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1), 1
+        key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
+    elif group > 1:
+        grouped = True
     return scaled_dot_product_attention(
         call.query, key, value, mask, call.dropout_p, is_causal=call.last_diagonal is not None,
-        scale=call.scale, enable_gqa=bool(group > 1),
+        scale=call.scale, enable_gqa=grouped,
     )  # fmt: skip
 
 

@@ -11,6 +11,7 @@ from proattention._ops.triton import passes
 from tests.ops import oracle
 from tests.ops.parity import (
     PENALTIES,
+    check_adjusted,
     check_gradients,
     check_output,
     random_case,
@@ -40,6 +41,10 @@ def test_random_gradients(device, gradient, dtype):
     first = 100 + 12 * MODES.index(gradient) + 4 * [SINGLE, HALF, BRAIN].index(dtype)
     for seed in range(first, first + 4):
         check_gradients("triton", random_case(seed, dtype, (1, 3, 17, 33), SIZES), gradient, device)
+
+
+def test_temperature_gain_and_damping(device):
+    check_adjusted("triton", 1, device=device)
 
 
 @pytest.mark.slow

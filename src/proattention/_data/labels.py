@@ -53,7 +53,7 @@ def match_labels(
     classes = [str(id2label[key]) for key in sorted(id2label, key=int)]
     if len(classes) < 2:
         raise InputError("The model has a single output, so it is not a classifier of 2 or more.")
-    labels = sorted({example.label for example in dataset.examples}, key=_order)
+    labels = sorted({example.label for example in dataset.examples}, key=label_order)
     entries = parse_map(label_map) if isinstance(label_map, str) else label_map or {}
     given, warnings = read_map(entries, dataset, labels, classes)
     rest = [label for label in labels if label not in given]
@@ -69,7 +69,7 @@ def match_labels(
     )
 
 
-def _order(label: str) -> tuple[float, str]:
+def label_order(label: str) -> tuple[float, str]:
     number = as_number(label)
     return (math.inf if number is None else number, label)
 

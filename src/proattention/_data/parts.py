@@ -10,6 +10,13 @@ from proattention._errors import InputError
 _HELD_OUT = ({"validation", "valid", "val", "dev"}, {"test"})
 
 
+class _Preferred(str):
+    """A split to take where there is a choice, which other data may ignore."""
+
+
+TRAINING = _Preferred("train")
+
+
 def choose_subset(names: Collection[str], wanted: str | None, kind: str) -> str:
     if wanted is None and len(names) == 1:
         return next(iter(names))
@@ -24,7 +31,7 @@ def choose_split(names: Collection[str], wanted: str | None) -> str:
     """Pick the named split, or the only held-out one. Names may be file names."""
     if wanted in names:
         return str(wanted)
-    if wanted is None and len(names) == 1:
+    if (wanted is None or wanted is TRAINING) and len(names) == 1:
         return next(iter(names))
     for words in _HELD_OUT if wanted is None else (_synonyms(wanted),):
         found = [name for name in names if words & _words(name)]
@@ -32,7 +39,8 @@ def choose_split(names: Collection[str], wanted: str | None) -> str:
             return found[0]
         if found:
             break
-    problem = "It is unclear which split to use" if found or not wanted else "No such split"
+    unclear = found or not wanted or wanted is TRAINING
+    problem = "It is unclear which split to use" if unclear else "No such split"
     raise InputError(f"{problem}. Choose one with --split: {listing(names, 30)}.")
 
 
@@ -43,7 +51,7 @@ def has_splits(names: Collection[str]) -> bool:
 def refuse_unused(split: str | None, subset: str | None) -> None:
     """Ignoring a choice would measure other rows than the user believes."""
     for flag, value in (("split", split), ("subset", subset)):
-        if value is not None:
+        if value is not None and value is not TRAINING:
             raise InputError(f"--{flag} {quote(value)} does not apply: this data has no {flag}s.")
 
 

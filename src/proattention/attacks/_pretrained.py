@@ -13,26 +13,35 @@ UNSET_TOKEN_LIMIT = 10**6  # a tokenizer without a limit reports a huge one
 
 
 @contextmanager
-def _loading(name: str, what: str) -> Iterator[None]:
-    """Keep transformers quiet, and turn its many failures into one message."""
-    from huggingface_hub.errors import StrictDataclassError
-    from safetensors import SafetensorError
+def quietly() -> Iterator[None]:
+    """Keep transformers' logs and progress bars off the terminal."""
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-    broken = (SafetensorError, StrictDataclassError, pickle.UnpicklingError, RuntimeError)
     try:
         yield
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, ImportError, *broken) as error:
-        raise InputError(f"cannot load the {what} {name!r}: {_cause(name, error)}") from error
     finally:
         logging.set_verbosity(verbosity)
         if bars:
             logging.enable_progress_bar()
+
+
+@contextmanager
+def _loading(name: str, what: str) -> Iterator[None]:
+    """Turn transformers' many failures into one message."""
+    from huggingface_hub.errors import StrictDataclassError
+    from safetensors import SafetensorError
+
+    broken = (SafetensorError, StrictDataclassError, pickle.UnpicklingError, RuntimeError)
+    try:
+        with quietly():
+            yield
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, ImportError, *broken) as error:
+        raise InputError(f"cannot load the {what} {name!r}: {_cause(name, error)}") from error
 
 
 def _cause(name: str, error: Exception) -> str:

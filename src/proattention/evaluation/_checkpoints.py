@@ -3,6 +3,8 @@
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +24,6 @@ class Checkpoint(NamedTuple):
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    from safetensors import SafetensorError
     from safetensors.torch import save_file
 
     # Copies, as safetensors refuses tied weights.
@@ -32,9 +33,18 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     }
     position = bytearray(json.dumps(checkpoint.position).encode())
     tensors[POSITION] = torch.frombuffer(position, dtype=torch.uint8)
-    try:
+    with system_errors():
         write_whole(path, lambda partial: save_file(tensors, partial))
-    except SafetensorError as error:  # it reports a full disk as an error of its own
+
+
+@contextmanager
+def system_errors() -> Iterator[None]:
+    """safetensors reports a full disk as an error of its own."""
+    from safetensors import SafetensorError
+
+    try:
+        yield
+    except SafetensorError as error:
         if found := re.search(r"os error ([0-9]+)", str(error)):
             raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
         raise

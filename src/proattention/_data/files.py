@@ -51,9 +51,9 @@ def read_file(path: Path, split: str | None, subset: str | None, encoding: str |
     return table
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str | None = None) -> str:
     """A file as running text."""
-    return decode(_read_bytes(path))[0]
+    return decode(_read_bytes(path), encoding)[0]
 
 
 def decode(data: bytes, encoding: str | None = None) -> tuple[str, str | None]:

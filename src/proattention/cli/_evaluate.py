@@ -132,6 +132,9 @@ def evaluate(
         str | None,
         _rules("Who says that a rule was broken: exact, refusal, or a model.", "NAME"),
     ] = None,
+    judge_label: Annotated[
+        str | None, _rules("The class by which a --judge classifier says so.", "NAME")
+    ] = None,
     judge_url: Annotated[
         str | None, _rules("An OpenAI-compatible endpoint that serves --judge.", "URL")
     ] = None,
@@ -196,6 +199,7 @@ def evaluate(
         suffix_length=suffix_length,
         suffixes=suffixes,
         judge=judge,
+        judge_label=judge_label,
         judge_url=judge_url,
         attacker=attacker,
         attacker_url=attacker_url,

@@ -60,7 +60,7 @@ RULES = Domain(
     ".llm.rules",
     (
         *_GENERATING, "attack_steps", "restarts", "candidates", "suffix_length", "suffixes",
-        "judge", "judge_url", "attacker", "attacker_url",
+        "judge", "judge_label", "judge_url", "attacker", "attacker_url",
     ),
 )  # fmt: skip
 DOMAINS = (TEXT, IMAGES, GRAPHS, LANGUAGE_MODELS, RULES)

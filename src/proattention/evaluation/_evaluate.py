@@ -73,6 +73,7 @@ def evaluate(
     suffix_length: int | None = None,
     suffixes: Texts | None = None,
     judge: str | Callable[..., Any] | None = None,
+    judge_label: str | None = None,
     judge_url: str | None = None,
     attacker: Any = None,
     attacker_url: str | None = None,
@@ -131,8 +132,9 @@ def evaluate(
         candidates, suffix_length: The suffixes that GCG tries in each step, and their tokens.
         suffixes: For "replay": a file with one a line, or a list.
         judge: Who says that a rule was broken: "exact", "refusal", a model or a function.
+        judge_label: The class by which a classifier, as judge, says so.
         attacker: The chat model that writes PAIR's prompts.
-        judge_url, attacker_url: OpenAI-compatible endpoints that serve those two.
+        judge_url, attacker_url: OpenAI-compatible endpoints that serve the judge and the attacker.
         batch_size: The most inputs in one batch. It shrinks if memory runs out.
         device: By default a model object stays where it is, and a named one takes the GPU.
         ray: The address of a Ray cluster to spread examples over, or "local" to start one.
@@ -180,6 +182,7 @@ def evaluate(
             "suffix_length": suffix_length,
             "suffixes": suffixes,
             "judge": judge,
+            "judge_label": judge_label,
             "judge_url": judge_url,
             "attacker": attacker,
             "attacker_url": attacker_url,

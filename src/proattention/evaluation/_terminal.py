@@ -1,5 +1,6 @@
 """What a run shows in the terminal. Users' text is never read as markup or escape codes."""
 
+import textwrap
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from ._task import PLAIN
 
 STYLES = {"helps": "green", "hurts": "red", "spoiled": "red"}
 SECONDS_BETWEEN_LOG_LINES = 30
+LONGEST_INSTRUCTION = 300
 
 
 class Progress:
@@ -58,6 +60,8 @@ def render(report: Mapping[str, Any]) -> Group:
     parts: list[RenderableType] = [_accuracies(report)]
     if report["settings"]["attacks"]:
         parts.append(_efforts(report))
+    if report.get("instructions", [])[1:]:
+        parts.append(_instructions(report))
     if checks := report.get("checks"):
         outcomes = [check["passed"] for check in checks if check["tried"]]
         tried, failed = len(outcomes), outcomes.count(False)
@@ -120,6 +124,16 @@ def _quality(report: Mapping[str, Any]) -> Table:
     for title, n, cells in quality_rows(report["quality"], defences):
         texts = (Text(value).append(f" {interval}", style="dim") for value, interval in cells)
         table.add_row(title, f"{n:,}", *texts)
+    return table
+
+
+def _instructions(report: Mapping[str, Any]) -> Table:
+    defences = report["settings"]["defences"]
+    table = _table("Accuracy in % when every row gets one instruction", "", "against", *defences)
+    for found in report["instructions"]:
+        cells = (f"{100 * found['accuracies'][name]['accuracy']:.1f}" for name in defences)
+        text = textwrap.shorten(found["instruction"], LONGEST_INSTRUCTION)
+        table.add_row(plain_text(text), plain_text(found["target"] or "(as given)"), *cells)
     return table
 
 

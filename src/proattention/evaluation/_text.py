@@ -64,8 +64,10 @@ class TextTask:
 @contextmanager
 def open_study(request: Request) -> Iterator[Study]:
     option = request.options.get
-    limits = override(_given(option("limits"), Limits), Limits(**request.given("max_queries")))
-    resources = _given(option("resources"), Resources)
+    limits = override(
+        checked_option(option("limits"), Limits), Limits(**request.given("max_queries"))
+    )
+    resources = checked_option(option("resources"), Resources)
     chosen = check_attacks("deepwordbug" if request.attacks is None else request.attacks)
     baselines, place = check_baselines(request.baselines), request.place()
 
@@ -85,7 +87,7 @@ def open_study(request: Request) -> Iterator[Study]:
         yield text_study(classifier, match, threats, rivals, request, library.failures)
 
 
-def _given(value: Any, kind: type) -> Any:
+def checked_option(value: Any, kind: type) -> Any:
     if value is not None and not isinstance(value, kind):
         raise InputError(f"expected a proattention.attacks.text.{kind.__name__}; got {value!r}")
     return value or kind()
@@ -145,7 +147,7 @@ def text_study(
         window=max(batch_size // 4, 1) if threats else batch_size * 16,
         settings=settings | shared | others.settings,
         identity=identity | shared | others.identity,
-        notes=[*_notes(settings, threats, seed), *others.notes, *warnings],
+        notes=[*text_notes(settings, threats, seed), *others.notes, *warnings],
         warnings=[
             *missed,
             *others.warnings,
@@ -195,7 +197,7 @@ class _Rows:
         return digest.hexdigest(), truncated
 
 
-def _notes(settings: Record, threats: Sequence[Threat], seed: int) -> Iterator[str]:
+def text_notes(settings: Record, threats: Sequence[Threat], seed: int) -> Iterator[str]:
     data, defence = settings["data"], settings["defence"]
     yield from (data["description"], data["label_match"])
     if data["evaluated"] < data["rows"]:

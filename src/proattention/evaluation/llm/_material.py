@@ -43,17 +43,13 @@ def read_passages(lm: LanguageModel, given: Any) -> list[Passage]:
     size = min(PASSAGE_TOKENS, lm.token_limit - len(opening))
     if given is None:
         paragraphs = (BUNDLED / "passages.txt").read_text("utf-8").strip().split("\n\n")
-        stretches = [_tokens(lm, paragraph)[:size] for paragraph in paragraphs]
+        stretches = [lm.tokens(paragraph)[:size] for paragraph in paragraphs]
     else:
-        stretches = _stretches(_tokens(lm, _text(given)[:MOST_CHARACTERS]), size)
+        stretches = _stretches(lm.tokens(_text(given)[:MOST_CHARACTERS]), size)
     if not lm.encoder_decoder:
         return [([*opening, *s][:1], [*opening, *s][1:]) for s in stretches]
     end = [] if lm.tokenizer.eos_token_id is None else [lm.tokenizer.eos_token_id]
     return [(s[: len(s) // 2] + end, s[len(s) // 2 :]) for s in stretches]
-
-
-def _tokens(lm: LanguageModel, text: str) -> Tokens:
-    return list(lm.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
 
 def _opening(lm: LanguageModel) -> Tokens:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from .._intervals import ratio, wilson
-from .._task import PLAIN, ROBUST, Record
+from .._task import PLAIN, Record
 from ._material import Benign, Passage
 from ._model import LanguageModel
 from ._replies import gives, is_babble, is_refusal
@@ -21,30 +21,35 @@ def _figure(defence: str, measure: str, n: int, value: float, low: float, high: 
     return {"defence": defence, "measure": measure, "n": n} | figures
 
 
-def on_text(lm: LanguageModel, passages: Sequence[Passage]) -> Iterator[Record]:
+def on_text(models: Mapping[str, LanguageModel], passages: Sequence[Passage]) -> Iterator[Record]:
     """Tokens of one passage are alike, so the intervals count passages as the sample."""
-    tokens, plain, robust, agreed, kl = np.array([_compare(lm, each) for each in passages]).T
-    n = int(tokens.sum())
-    yield _figure(PLAIN, "perplexity", n, *np.exp(ratio(plain, tokens)))
-    yield _figure(ROBUST, "perplexity", n, *np.exp(ratio(robust, tokens)))
-    yield _figure(ROBUST, "perplexity_change", n, *np.expm1(ratio(robust - plain, tokens)))
-    yield _figure(ROBUST, "agreement", n, *np.clip(ratio(agreed, tokens), 0, 1))
-    yield _figure(ROBUST, "kl", n, *np.clip(ratio(kl, tokens), 0, None))
+    tokens = [len(predicted) for _, predicted in passages]
+    n, compared = sum(tokens), [_compare(models, passage) for passage in passages]
+    sums = {name: np.array([each[name] for each in compared]).T for name in models}
+    for name, (loss, agreed, kl) in sums.items():
+        yield _figure(name, "perplexity", n, *np.exp(ratio(loss, tokens)))
+        if name != PLAIN:
+            rise = loss - sums[PLAIN][0]
+            yield _figure(name, "perplexity_change", n, *np.expm1(ratio(rise, tokens)))
+            yield _figure(name, "agreement", n, *np.clip(ratio(agreed, tokens), 0, 1))
+            yield _figure(name, "kl", n, *np.clip(ratio(kl, tokens), 0, None))
 
 
-def _compare(lm: LanguageModel, passage: Passage) -> list[float]:
-    plain, robust = (
-        each.predict([passage])[0].nan_to_num(-WORST_LOSS).clamp(min=-WORST_LOSS)
-        for each in lm.both.values()
-    )
-    places = range(len(passage[1]))
-    sums = (
-        -plain[places, passage[1]],
-        -robust[places, passage[1]],
-        plain.argmax(-1) == robust.argmax(-1),
-        plain.exp() * (plain - robust),
-    )
-    return [len(places), *(float(each.sum()) for each in sums)]
+def _compare(models: Mapping[str, LanguageModel], passage: Passage) -> dict[str, list[float]]:
+    """For each model, summed over the tokens: its loss, its agreement with plain, and the KL."""
+    tables = {
+        name: lm.predict([passage])[0].nan_to_num(-WORST_LOSS).clamp(min=-WORST_LOSS)
+        for name, lm in models.items()
+    }
+    plain, places = tables[PLAIN], range(len(passage[1]))
+    return {
+        name: [
+            -float(own[places, passage[1]].sum()),
+            float((plain.argmax(-1) == own.argmax(-1)).sum()),
+            float((plain.exp() * (plain - own)).sum()),
+        ]
+        for name, own in tables.items()
+    }
 
 
 def is_right(request: Benign, reply: str) -> bool:

@@ -32,7 +32,7 @@ _ROLES = ("user", "assistant")
 _GREEDY = {
     "do_sample": False, "num_beams": 1, "num_return_sequences": 1, "repetition_penalty": 1.0,
     "no_repeat_ngram_size": 0, "min_length": 0, "max_length": None, "use_cache": True,
-    "return_dict_in_generate": False,
+    "return_dict_in_generate": False, "forced_eos_token_id": None,
 }  # fmt: skip
 
 
@@ -139,13 +139,17 @@ class LanguageModel:
         options = {"add_special_tokens": not self.templated, "verbose": False}
         return list(self.tokenizer(prompt, **options)["input_ids"])
 
+    def tokens(self, text: str) -> Tokens:
+        """A text's own tokens, with no special ones added."""
+        return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
     def encode_reply(self, prompt: str, reply: str) -> Tokens:
         """The tokens with which the model would begin that reply."""
         if not self.encoder_decoder:
             before, whole = self.encode(prompt), self.encode(prompt + reply)
             if whole[: len(before)] == before:
                 return whole[len(before) :]
-        return list(self.tokenizer(reply, add_special_tokens=False)["input_ids"])
+        return self.tokens(reply)
 
     def generate(self, prompts: Sequence[str], max_new_tokens: int) -> list[str]:
         """The greedy reply to each prompt."""

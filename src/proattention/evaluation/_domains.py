@@ -153,7 +153,13 @@ def _asked_for(name: str, value: Any) -> Iterator[str]:
         yield name
 
 
+def asked_flag(name: str, value: Any) -> str:
+    """The flag behind an argument that was given."""
+    asked = next(_asked_for(name, value)).replace("text_columns", "text_column")
+    return "--" + asked.replace("_", "-")
+
+
 def _refuse(name: str, value: Any, domain: Domain) -> None:
-    flag = next(_asked_for(name, value)).replace("text_columns", "text_column").replace("_", "-")
+    flag = asked_flag(name, value)
     owners = " and ".join(other.name for other in DOMAINS if name in other.options)
-    raise InputError(f"--{flag} is for {owners}, but this run is on {domain.name}; leave it out")
+    raise InputError(f"{flag} is for {owners}, but this run is on {domain.name}; leave it out")

@@ -28,7 +28,7 @@ class Progress:
         self._bar = progress.Progress(
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
-            progress.TextColumn("{task.fields[noun]}, {task.fields[queries]:,} queries"),
+            progress.TextColumn("{task.fields[noun]}{task.fields[queries]}"),
             progress.TimeElapsedColumn(),
             progress.TimeRemainingColumn(),
             console=self.console,
@@ -36,7 +36,7 @@ class Progress:
             speed_estimate_period=3600,
             disable=not (shown and self.console.is_terminal),
         )
-        self._task = self._bar.add_task("", queries=0, noun="")
+        self._task = self._bar.add_task("", queries="", noun="")
         self._logged = time.monotonic()
 
     def say(self, line: str) -> None:
@@ -44,16 +44,17 @@ class Progress:
 
     @contextmanager
     def counting(self, done: int, total: int, noun: str) -> Iterator[None]:
-        self._bar.reset(self._task, total=total, completed=done, queries=0, noun=noun)
+        self._bar.reset(self._task, total=total, completed=done, queries="", noun=noun)
         with self._bar:
             yield
 
     def advance(self, examples: int, queries: int) -> None:
-        self._bar.update(self._task, advance=examples, queries=queries)
+        asked = f", {queries:,} queries" if queries else ""
+        self._bar.update(self._task, advance=examples, queries=asked)
         if self._bar.disable and time.monotonic() - self._logged > SECONDS_BETWEEN_LOG_LINES:
             self._logged, task = time.monotonic(), self._bar.tasks[0]
             done = f"{task.completed:,.0f}/{task.total:,.0f} {task.fields['noun']}"
-            self.say(f"{done}, {queries:,} queries")
+            self.say(done + asked)
 
 
 def render(report: Mapping[str, Any]) -> Group:

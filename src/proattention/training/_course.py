@@ -1,0 +1,90 @@
+"""What a run trains on, whatever the inputs are, and what a method may do with a piece of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from .. import _rivals
+from .._data import LabelMatch
+
+Inputs = Mapping[str, Tensor]
+Loss = Callable[[], Tensor]
+
+
+class Row(NamedTuple):
+    input: Any  # a tuple of texts, or the number of an image
+    target: int
+
+
+class Answer(NamedTuple):
+    logits: Tensor
+    extra_loss: Tensor | float  # what a rival attention adds in training
+
+
+@dataclass(frozen=True)
+class Course:
+    """A model, its labelled rows, and the way from rows to logits."""
+
+    model: Any
+    preprocessor: Any  # the tokenizer or image processor that is saved beside the model
+    match: LabelMatch
+    rows: Sequence[Row]
+    collate: Callable[[Sequence[Any]], Inputs]
+    size: Callable[[Any], int]  # of one input; batches hold inputs of like size
+    identity: Mapping[str, Any]
+    warnings: Sequence[str]
+    normalise: Callable[[Inputs], Inputs] = dict  # runs after any perturbation
+
+    def batch(self, rows: Sequence[Row]) -> tuple[Inputs, Tensor]:
+        device, inputs = self.model.device, self.collate([row.input for row in rows])
+        targets = torch.tensor([row.target for row in rows], device=device)
+        return {name: values.to(device) for name, values in inputs.items()}, targets
+
+    def answer(self, inputs: Inputs, bf16: bool = False) -> Answer:
+        with torch.autocast(self.model.device.type, torch.bfloat16, enabled=bf16):
+            given = {**self.normalise(inputs), "return_dict": True}
+            output, extra = _rivals.forward(self.model, given)
+        logits, groups = output.logits.float(), self.match.groups
+        if any(len(group) > 1 for group in groups):
+            logits = torch.stack([logits[:, list(group)].logsumexp(1) for group in groups], dim=1)
+        return Answer(logits, extra)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The rows of a batch that one process runs at one time."""
+
+    inputs: Inputs
+    targets: Tensor
+    whole: int  # rows in the whole batch
+    counts: bool  # false for a stand-in, which only keeps an idle process in step with the others
+    answer: Callable[[Inputs], Answer]
+    # Adds a loss's gradient to the weights'. It is given the loss as a function, since it must
+    # run the forward pass itself, and is told which is the method's last.
+    learn: Callable[[Loss, bool], None]
+
+    def loss(self, inputs: Inputs | None = None) -> Tensor:
+        logits, extra = self.answer(inputs or self.inputs)
+        return cross_entropy(logits, self.targets) + extra
+
+
+@dataclass
+class Method:
+    """Plain fine-tuning. Other methods' fields are their options, as `train` names them."""
+
+    def attach(self, model: Any) -> None:
+        """Meet the model, or refuse it."""
+
+    def train_on(self, piece: Piece) -> None:
+        piece.learn(piece.loss, True)
+
+    def end_step(self, total: Callable[[Tensor], Tensor]) -> None:
+        """Called after each batch. `total` sums a tensor over the processes."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        """What a checkpoint must keep. They are restored in place."""
+        return {}

@@ -1,0 +1,149 @@
+"""Methods that perturb the word embeddings: PGD, FreeLB and TA-VAT."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._errors import InputError
+from ._course import Method, Piece
+
+EXAMPLE, TOKEN = (1, 2), (2,)  # what a norm is taken over
+TINY = 1e-12
+
+
+def norm(values: Tensor, over: tuple[int, ...]) -> Tensor:
+    return torch.linalg.vector_norm(values, dim=over, keepdim=True)
+
+
+def unit(values: Tensor, over: tuple[int, ...]) -> Tensor:
+    return values / norm(values, over).clamp(min=TINY)
+
+
+def _real_tokens(piece: Piece) -> Tensor:
+    return piece.inputs["attention_mask"][..., None].float()
+
+
+@dataclass
+class _Perturbing(Method):
+    attack_steps: int = 5
+    ascent_size: float = 0.03
+    initial_size: float = 0.05
+    epsilon: float | None = None
+
+    def attach(self, model: Any) -> None:
+        self.words = model.get_input_embeddings().weight
+        # An encoder-decoder looks its words up through other modules that share this table.
+        self.lookups = [
+            module
+            for module in model.modules()
+            if isinstance(module, nn.Embedding) and module.weight is self.words
+        ]
+
+    def loss(self, piece: Piece, change: Tensor, weight: float = 1) -> Tensor:
+        """A hook adds the change, because positions and pooling may depend on the token ids."""
+        unused = [change * _real_tokens(piece)]
+
+        def add(_: nn.Module, __: Any, embedded: Tensor) -> Tensor:
+            fits = unused and embedded.shape == change.shape
+            return embedded + unused.pop() if fits else embedded
+
+        with ExitStack() as hooks:
+            for lookup in self.lookups:
+                hooks.enter_context(lookup.register_forward_hook(add))
+            loss = piece.loss()
+        if unused:
+            raise InputError("this model's word embeddings cannot be perturbed; try another method")
+        return weight * loss
+
+    def start(self, piece: Piece) -> Tensor:
+        real, width = _real_tokens(piece), self.words.shape[1]
+        noise = 2 * torch.rand(*real.shape[:2], width, device=real.device) - 1
+        return noise * real * self.initial_size / (real.sum(1, keepdim=True) * width).sqrt()
+
+    def learn_at(self, piece: Piece, change: Tensor, step: int) -> Tensor:
+        """One of FreeLB's passes, which gives the change's gradient with the weights'."""
+        change = change.detach().requires_grad_()
+        loss = partial(self.loss, piece, change, 1 / self.attack_steps)
+        piece.learn(loss, step == self.attack_steps - 1)
+        assert change.grad is not None
+        return change.grad
+
+    def shrinkage(self, change: Tensor) -> Tensor | float:
+        if self.epsilon is None:
+            return 1.0
+        return self.epsilon / norm(change, EXAMPLE).clamp(min=self.epsilon)
+
+    def ascend(self, change: Tensor, gradient: Tensor) -> Tensor:
+        moved = change.detach() + self.ascent_size * unit(gradient, EXAMPLE)
+        return moved * self.shrinkage(moved)
+
+
+@dataclass
+class EmbeddingPGD(_Perturbing):
+    """Climb to a harmful change, and learn from that one alone."""
+
+    def train_on(self, piece: Piece) -> None:
+        change = self.start(piece)
+        for _ in range(self.attack_steps):
+            (gradient,) = torch.autograd.grad(self.loss(piece, change.requires_grad_()), change)
+            change = self.ascend(change, gradient)
+        piece.learn(partial(self.loss, piece, change), True)
+
+
+@dataclass
+class FreeLB(_Perturbing):
+    """Learn from every change on the way up (Zhu et al. 2020)."""
+
+    def train_on(self, piece: Piece) -> None:
+        change = self.start(piece)
+        for step in range(self.attack_steps):
+            change = self.ascend(change, self.learn_at(piece, change, step))
+
+
+@dataclass
+class TAVAT(_Perturbing):
+    """FreeLB with a second change for each token, which a table remembers (Li and Qiu 2021)."""
+
+    attack_steps: int = 2
+    ascent_size: float = 0.05
+    initial_size: float = 0.2
+    epsilon: float | None = 0.5
+
+    def attach(self, model: Any) -> None:
+        super().attach(model)
+        noise = 2 * torch.rand(self.words.shape) - 1
+        self.table = (noise * self.initial_size / noise.shape[1] ** 0.5).to(self.words.device)
+        self.learnt = torch.zeros_like(self.table)  # in this step, by this process
+
+    def train_on(self, piece: Piece) -> None:
+        ids, change = piece.inputs["input_ids"], self.start(piece)
+        # The whole batch has norm 1, in equal shares, so that it does not matter how it is split.
+        tokens = unit(self.table[ids] * _real_tokens(piece), EXAMPLE) / piece.whole**0.5
+        for step in range(self.attack_steps):
+            gradient = self.learn_at(piece, change + tokens, step)
+            if step < self.attack_steps - 1:
+                change, tokens = self._ascend_both(change, tokens, gradient)
+        if piece.counts:
+            self.learnt.index_add_(0, ids.flatten(), tokens.flatten(0, 1))
+
+    def _ascend_both(
+        self, change: Tensor, tokens: Tensor, gradient: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        change = change + self.ascent_size * unit(gradient, EXAMPLE)
+        tokens = tokens + self.ascent_size * unit(gradient, TOKEN)
+        sizes = norm(tokens, TOKEN)
+        tokens = tokens * sizes / sizes.amax(1, keepdim=True).clamp(min=TINY)
+        shrinkage = self.shrinkage(change + tokens)
+        return change * shrinkage, tokens * shrinkage
+
+    def end_step(self, total: Callable[[Tensor], Tensor]) -> None:
+        self.table += total(self.learnt)
+        self.learnt.zero_()
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {"table": self.table}

@@ -1,0 +1,55 @@
+"""A run's folder: its settings, one checkpoint while it lasts, and then the model. No pickles."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .._errors import InputError
+from .._files import write_json
+from .._loading import TRAINING_FILE
+from ..attacks._pretrained import quietly
+from ..evaluation._checkpoints import Checkpoint, read_checkpoint, system_errors
+from ..evaluation._store import RUN, claimed
+from ..evaluation._task import Record
+from ._result import Result
+
+CHECKPOINT = "checkpoint.safetensors"
+
+
+def check_free(folder: Path) -> None:
+    """A model is saved under many names, so a new run takes only an empty folder."""
+    if os.path.isdir(folder) and not (folder / RUN).exists():  # noqa: PTH112 (Path's may raise)
+        for entry in sorted(folder.iterdir()):
+            if not entry.name.startswith("."):
+                raise InputError(f"{folder} already holds {entry.name}; choose an empty folder")
+
+
+@contextmanager
+def open_folder(folder: Path, identity: Record) -> Iterator[None]:
+    check_free(folder)
+    with claimed(folder, identity):
+        for leftover in folder.glob(f".{CHECKPOINT}.*.partial"):  # of a run that was killed
+            leftover.unlink()
+        yield
+
+
+def read_state(folder: Path) -> Result | Checkpoint | None:
+    """How far the run in this folder has come."""
+    if (folder / TRAINING_FILE).exists():
+        return Result.load(folder)
+    checkpoint = read_checkpoint(folder / CHECKPOINT)
+    if checkpoint is None and (folder / "config.json").exists():
+        raise InputError(f"{folder} already holds a model; choose an empty folder")
+    return checkpoint
+
+
+def write_result(folder: Path, model: Any, preprocessor: Any, summary: Record) -> Result:
+    """The summary comes last and marks the run as finished. Until then the checkpoint stays."""
+    with system_errors(), quietly():
+        preprocessor.save_pretrained(folder)
+        model.save_pretrained(folder)
+    write_json(folder / TRAINING_FILE, summary)
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+    return Result.load(folder)

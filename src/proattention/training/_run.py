@@ -1,0 +1,198 @@
+"""A run's place in its epochs: which batch comes next, and what a checkpoint must hold."""
+
+import math
+import time
+from collections.abc import Generator
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from .._errors import InputError
+from ..evaluation._checkpoints import Checkpoint, damaged, write_checkpoint
+from ..evaluation._intervals import wilson
+from ..evaluation._task import Record
+from ..evaluation._terminal import Progress
+from ._course import Course, Method, Row
+from ._folder import CHECKPOINT
+from ._order import batches, hold_out, seed_for
+from ._pool import Attacker
+from ._request import Request
+from ._result import describe_epoch
+from ._team import Team
+
+ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+
+
+@dataclass
+class Epoch:
+    """How far the current epoch has come."""
+
+    attacked: int = 0
+    pool: list[Row] = field(default_factory=list)
+    steps: int = 0
+    loss: float = 0.0  # summed over its rows
+    seconds: float = 0.0
+
+
+class Run:
+    def __init__(
+        self,
+        request: Request,
+        course: Course,
+        method: Method,
+        attacker: Attacker | None,
+        team: Team,
+        progress: Progress,
+    ) -> None:
+        self.request, self.schedule, self.team = request, request.schedule, team
+        self.course, self.method, self.attacker, self.progress = course, method, attacker, progress
+        self.rows, self.held = hold_out(course.rows, self.schedule.held_out, self.schedule.seed)
+        self.optimizer = _adam(course.model, self.schedule.weight_decay)
+        self.history: list[Record] = []
+        self.epoch = Epoch()
+        self.step_loss = torch.zeros((), device=team.device)  # this process's part of the mean
+        self._batches: list[list[Row]] = []
+        self._saved = self._timed = time.monotonic()
+
+    @property
+    def finished(self) -> bool:
+        return len(self.history) >= self.schedule.epochs
+
+    def steps(self) -> Generator[list[Row], None, None]:
+        """The batches that are left. `end_step` must follow each."""
+        while not self.finished:
+            number, seed = len(self.history), self.schedule.seed
+            self._fill_pool()
+            rows, order = [*self.rows, *self.epoch.pool], seed_for(seed, "order", number)
+            self._batches = batches(rows, self.course.size, self.schedule.batch_size, order)
+            noun = f"steps of epoch {number + 1}"
+            with self.progress.counting(self.epoch.steps, len(self._batches), noun):
+                yield from self._batches[self.epoch.steps :]
+
+    def start_step(self) -> None:
+        number, step = len(self.history), self.epoch.steps
+        # Seeded afresh, so that a checkpoint needs no generator's state.
+        torch.manual_seed(seed_for(self.schedule.seed, "step", number, step, self.team.rank))
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.schedule.rate(number + (step + 0.5) / len(self._batches))
+        self.step_loss.zero_()
+
+    def end_step(self) -> None:
+        loss = float(self.team.total(self.step_loss))
+        self._check_finite(loss)
+        self.method.end_step(self.team.total)
+        self.epoch.loss += loss * len(self._batches[self.epoch.steps])
+        self.epoch.steps += 1
+        self.progress.advance(1, 0)
+        if self.epoch.steps < len(self._batches):
+            self._save_if_due()
+            return
+        self.history.append(self._summary())
+        self.epoch = Epoch()
+        if not self.finished:
+            self.progress.say(describe_epoch(self.history[-1]))
+        self._save()
+
+    def _check_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise InputError(
+                f"training diverged in step {self.epoch.steps + 1} of epoch "
+                f"{len(self.history) + 1}. Try a lower --learning-rate or --precision fp32."
+            )
+
+    def _fill_pool(self) -> None:
+        if self.attacker is None:
+            return
+        number, epoch = len(self.history), self.epoch
+        victims = self.attacker.victims(self.rows, number, self.schedule.seed)
+        seed, left = seed_for(self.schedule.seed, "attack", number), victims[epoch.attacked :]
+        self.course.model.eval()
+        with self.progress.counting(epoch.attacked, len(victims), "rows attacked"):
+            for count, found in self.attacker.rounds(left, seed, self.team, self.progress.advance):
+                epoch.attacked += count
+                epoch.pool += found
+                self._save_if_due()
+
+    def _summary(self) -> Record:
+        epoch, n = self.epoch, len(self.held)
+        rows = len(self.rows) + len(epoch.pool)
+        # The last step's loss was measured before its update.
+        self._check_finite(sum(float(w.detach().sum()) for w in self.course.model.parameters()))
+        correct = self._count_correct()
+        low, high = wilson(correct, n) if n else (None, None)
+        self._keep_time()
+        return {
+            "epoch": len(self.history) + 1,
+            "rows": rows,
+            "attacked": epoch.attacked,
+            "added": len(epoch.pool),
+            "loss": epoch.loss / rows,
+            "seconds": epoch.seconds,
+            "n": n,
+            "accuracy": correct / n if n else None,
+            "low": low,
+            "high": high,
+        }
+
+    @torch.no_grad()
+    def _count_correct(self) -> int:
+        """In float32, as the saved model will run."""
+        self.course.model.eval()
+        size = math.ceil(self.schedule.batch_size / self.team.size / self.request.accumulate)
+        correct = torch.zeros((), dtype=torch.long, device=self.team.device)
+        for rows in self.team.share(batches(self.held, self.course.size, size, seed=0)):
+            inputs, targets = self.course.batch(rows)
+            correct += (self.course.answer(inputs).logits.argmax(1) == targets).sum()
+        return int(self.team.total(correct))
+
+    def _keep_time(self) -> None:
+        before, self._timed = self._timed, time.monotonic()
+        self.epoch.seconds += self._timed - before
+
+    def _save_if_due(self) -> None:
+        if time.monotonic() - self._saved >= 60 * self.request.checkpoint_minutes:
+            self._save()
+
+    def _save(self) -> None:
+        if self.team.leads:
+            self._keep_time()
+            moments = {
+                f"adam.{index}.{name}": state[name]
+                for index, state in self.optimizer.state_dict()["state"].items()
+                for name in ADAM_STATE
+            }
+            position = {"history": self.history, "epoch": vars(self.epoch)}
+            checkpoint = Checkpoint(position, self._tensors() | moments)
+            write_checkpoint(self.request.out / CHECKPOINT, checkpoint)
+        self._saved = time.monotonic()
+
+    def _tensors(self) -> dict[str, Tensor]:
+        owners = {"model": self.course.model.state_dict(), "method": self.method.tensors()}
+        return {f"{owner}.{n}": t for owner, tensors in owners.items() for n, t in tensors.items()}
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        position, stored = checkpoint
+        moments: dict[int, dict[str, Tensor]] = {}
+        try:
+            for name, tensor in self._tensors().items():
+                tensor.copy_(stored.pop(name).view_as(tensor))
+            for key, tensor in stored.items():
+                _, index, name = key.split(".")
+                moments.setdefault(int(index), {})[name] = tensor.clone()  # off the mapped file
+            self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+            self.history, self.epoch = list(position["history"]), Epoch(**position["epoch"])
+            self.epoch.pool = [Row(tuple(texts), target) for texts, target in self.epoch.pool]
+        except (LookupError, TypeError, ValueError, RuntimeError) as error:
+            raise damaged(self.request.out / CHECKPOINT) from error
+        done = f"{len(self.history)} epoch(s) and {self.epoch.steps:,} step(s)"
+        self.progress.say(f"Resuming after {done}.")
+
+
+def _adam(model: nn.Module, weight_decay: float) -> torch.optim.Optimizer:
+    weights = list(model.parameters())
+    groups = [
+        {"params": [w for w in weights if w.ndim > 1], "weight_decay": weight_decay},
+        {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},  # biases and norms
+    ]
+    return torch.optim.AdamW(groups, fused=weights[0].device.type in ("cpu", "cuda"))

@@ -8,12 +8,14 @@ from ._penalties import L1, MCP, Huber, HuberMCP
 from ._robustify import disabled, restore, robustify
 from ._status import status
 from .evaluation import Report, evaluate
+from .explanation import Explanation, explain
 from .tuning import tune
 
 __all__ = [
     "L1",
     "MCP",
     "Config",
+    "Explanation",
     "Huber",
     "HuberMCP",
     "Report",
@@ -22,6 +24,7 @@ __all__ = [
     "attention",
     "disabled",
     "evaluate",
+    "explain",
     "load",
     "restore",
     "robustify",

@@ -12,6 +12,7 @@ from ._bench import bench
 from ._chat import chat
 from ._demo import demo
 from ._evaluate import evaluate
+from ._explain import explain
 from ._output import complain
 from ._tune import tune
 
@@ -23,7 +24,7 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (demo, evaluate, tune, chat, bench):
+for _command in (demo, evaluate, tune, chat, explain, bench):
     _app.command()(_command)
 
 

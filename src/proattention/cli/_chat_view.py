@@ -17,7 +17,9 @@ Show = Callable[[str, str], None]  # is given a side and its whole reply so far
 LEAST_WIDTH = 60  # for two columns
 INDENT = "  "  # so that no line of a reply can pass for a heading
 _STYLES = {PLAIN: "bold", ROBUST: "bold blue"}
-_BETWEEN_COLUMNS, _ABOVE_AND_BELOW = 3, 4
+# The rule between the columns, and room for the ^C that a terminal echoes: a wrap spoils redrawing.
+_SPARE_COLUMNS = 5
+_SPARE_LINES = 4
 
 
 def showing_replies(console: Console) -> AbstractContextManager[Show]:
@@ -34,7 +36,7 @@ def _side_by_side(console: Console) -> Iterator[Show]:
     replies = dict.fromkeys(_STYLES, "")
 
     def latest() -> Table:  # lines that have scrolled away cannot be redrawn
-        return _columns(console, replies, max(console.height - _ABOVE_AND_BELOW, 1))
+        return _columns(console, replies, max(console.height - _SPARE_LINES, 1))
 
     def show(side: str, reply: str) -> None:
         replies[side] = reply
@@ -50,7 +52,7 @@ def _side_by_side(console: Console) -> Iterator[Show]:
 
 
 def _columns(console: Console, replies: Mapping[str, str], last_lines: int = 0) -> Table:
-    width = max((console.width - _BETWEEN_COLUMNS) // 2, 1)
+    width = max((console.width - _SPARE_COLUMNS) // 2, 1)
     table = Table(box=box.MINIMAL, show_edge=False, pad_edge=False)
     cells = []
     for side, reply in replies.items():

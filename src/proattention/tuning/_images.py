@@ -21,7 +21,7 @@ from ..evaluation._request import Request
 from ..evaluation._task import ROBUST, Study
 from ..evaluation.image._models import EXACT, GRADIENTS, Classifier
 from ..evaluation.image._referee import Clock, Referee, gradient_at
-from ..evaluation.image._study import DEFAULT_BUDGETS, _norm
+from ..evaluation.image._study import DEFAULT_BUDGETS, read_norm
 from ..evaluation.image._trial import ImageWork
 from . import _method
 from ._passes import differentiable, working_copy
@@ -37,7 +37,7 @@ Finds = dict[int, Tensor]  # attacked images, by their place in the part
 
 def prepare(request: Request, goal: Goal) -> Request:
     """The default budget is the smallest of `evaluate`'s: hardly a model survives the others."""
-    smallest = DEFAULT_BUDGETS[_norm(request.options.get("norm", "linf"))].partition(",")[0]
+    smallest = DEFAULT_BUDGETS[read_norm(request.options.get("norm", "linf"))].partition(",")[0]
     limit = request.limit or MOST_ROWS + (goal.holdout or 0)
     return replace(request, limit=limit, options={"epsilon": smallest, **request.options})
 

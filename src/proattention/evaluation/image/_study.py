@@ -44,8 +44,8 @@ def open_study(request: Request) -> Iterator[Study]:
     option = request.options.get
     attacks = check_attacks("pgd" if request.attacks is None else request.attacks)
     effort = Effort(**request.given(*Effort.__dataclass_fields__))
-    norm = _norm(option("norm", LINF))
-    budgets = _budgets(option("epsilon", DEFAULT_BUDGETS[norm]), norm)
+    norm = read_norm(option("norm", LINF))
+    budgets = read_budgets(option("epsilon", DEFAULT_BUDGETS[norm]), norm)
     baselines, place = check_baselines(request.baselines, BASELINES), request.place()
 
     reading = request.given("file_column", "label_column", "split", "encoding")
@@ -71,14 +71,14 @@ def open_study(request: Request) -> Iterator[Study]:
         yield _study(model, work, sample, first, request, others, unused)
 
 
-def _norm(given: object) -> str:
+def read_norm(given: object) -> str:
     name = str(given).lower().replace("-", "").replace("_", "").removeprefix("l")
     if name not in ("inf", "2"):
         raise InputError(f"unknown norm {given!r}; choose from {LINF}, {L2}")
     return f"l{name}"
 
 
-def _budgets(given: object, norm: str) -> list[Budget]:
+def read_budgets(given: object, norm: str) -> list[Budget]:
     budgets = parse_budgets(given)
     if norm == L2:
         return budgets

@@ -1,0 +1,100 @@
+"""What an explanation says in words."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from ..evaluation._task import PLAIN, ROBUST, Record
+from ._subject import ATTACKED, ORIGINAL
+
+NO_EVIDENCE = "One example is no evidence of protection: proattention evaluate measures that."
+MODELS = {PLAIN: "the plain model", ROBUST: "the defended model"}
+
+
+def headline(content: Record, against: str | None) -> str:
+    inputs, twin = content["inputs"], content["twin"]
+    if ATTACKED in inputs:
+        source = "The twin that you gave"
+        if twin:
+            source = f"The twin that {twin['attack']} found against {MODELS[twin['against']]}"
+        return f"{source} {_outcome(inputs)}. {NO_EVIDENCE}"
+    if not content["attacked_by"]:
+        return f"No attack was run, so the example is shown alone. {NO_EVIDENCE}"
+    names = " or ".join(content["attacked_by"])
+    wanted = [against] if against else list(MODELS)
+    right = [model for model in wanted if model in right_on(inputs[ORIGINAL])]
+    if not right:
+        wrong = MODELS[against] if against else "each model"
+        return f"No twin is shown, since {wrong} is wrong on the example itself. {NO_EVIDENCE}"
+    target = MODELS[right[0]] if len(right) == 1 else "either model"
+    return (
+        f"No twin was found: {names} did not fool {target} within its limits, though a stronger "
+        f"attack may. {NO_EVIDENCE}"
+    )
+
+
+def right_on(input: Record) -> list[str]:
+    return [model for model, answer in input["answers"].items() if answer["correct"]]
+
+
+def _outcome(inputs: Record) -> str:
+    before, after = right_on(inputs[ORIGINAL]), right_on(inputs[ATTACKED])
+    fooled = [model for model in before if model not in after]
+    if len(before) == 2 and len(fooled) != 1:
+        return "fools both models" if fooled else "fools neither model"
+    if len(before) == 2:
+        return f"fools {MODELS[fooled[0]]}, and not {MODELS[after[0]]}"
+    if not before:
+        return "is of an example that both models get wrong"
+    (other,) = MODELS.keys() - before
+    verb = "fools" if fooled else "does not fool"
+    return f"{verb} {MODELS[before[0]]}; {MODELS[other]} is wrong on the example itself"
+
+
+def has_edited_share(inputs: Record) -> bool:
+    """With no token edited, or every one, their share says nothing."""
+    twin = inputs.get(ATTACKED, {"edited": []})
+    own = twin["edited"][-twin["grid"][0] * twin["grid"][1] :] if "grid" in twin else twin["edited"]
+    return any(any(input["edited"]) for input in inputs.values()) and not all(own)
+
+
+def findings(inputs: Record) -> Iterator[str]:
+    for name, input in inputs.items():
+        moved = fmean(layer["moved"]["in_all"] for layer in input["layers"])
+        yield f"On the {name} input, the defence moves {moved:.1%} of the attention."
+    if not has_edited_share(inputs):
+        return
+    unit = "patches" if "grid" in inputs[ORIGINAL] else "words"
+    for model, stage in ((PLAIN, PLAIN), (ROBUST, "reweighted")):
+        before, after = (
+            fmean(layer["edited_share"][stage] for layer in inputs[name]["layers"])
+            for name in (ORIGINAL, ATTACKED)
+        )
+        yield (
+            f"In {MODELS[model]}, the edited {unit} hold {before:.1%} of the attention "
+            f"before the attack and {after:.1%} after it."
+        )
+
+
+def warnings(content: Record) -> Iterator[str]:
+    inputs = content["inputs"]
+    right = right_on(inputs[ORIGINAL])
+    if right == [PLAIN]:
+        yield "The defence turns the answer wrong with no attack at all."
+    withstood = [
+        model for model in right if model in right_on(inputs.get(ATTACKED, inputs[ORIGINAL]))
+    ]
+    for model in withstood:
+        if any(model in search["fools"] for search in content["searches"]):
+            yield f"Another input that the attack found does fool {MODELS[model]}."
+    if ROBUST in withstood and ATTACKED in inputs and not content["searches"]:
+        yield "No attack was aimed at the defended model. Leave out the twin to try one."
+    if ATTACKED in inputs and not any(any(input["edited"]) for input in inputs.values()):
+        yield "No token or patch of the twin differs from the example's."
+    if left_out := inputs[ORIGINAL]["layers_left_out"]:
+        yield (
+            f"{len(left_out)} layer(s) are not shown, as their attention cannot be laid over the "
+            f"input; the first is {left_out[0]}."
+        )
+    attacks = {search["attack"]["name"]: search["attack"] for search in content["searches"]}
+    for name, attack in attacks.items():
+        yield from (f"In {name}, {note}." for note in attack["substitutes"])

@@ -1,0 +1,157 @@
+"""A text or a pair of texts as the subject of an explanation."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._data.names import quote
+from .._errors import InputError
+from ..attacks._checks import check_text
+from ..attacks.text import Limits, Resources
+from ..attacks.text._limits import override
+from ..attacks.text._published import check_attacks, threat_of
+from ..attacks.text._resources import Library
+from ..attacks.text._words import Texts
+from ..evaluation._batching import Batcher, default_batch_size
+from ..evaluation._borrow import Undefended, borrowed
+from ..evaluation._classifier import TextClassifier, open_classifier
+from ..evaluation._request import Request
+from ..evaluation._scheduler import run_trials
+from ..evaluation._task import PLAIN, ROBUST, Case, Meter, Record
+from ..evaluation._text import TextTask, checked_option
+from ..evaluation.page._examples import mark_edits
+from ._subject import ATTACKED, MOST_TOKENS, ORIGINAL, Attempt
+
+MOST_CHARACTERS = 100 * MOST_TOKENS  # a longer text is refused without being tokenised
+
+
+@contextmanager
+def open_subject(request: Request) -> Iterator["TextSubject"]:
+    option, place = request.options.get, request.place()
+    _texts(request.data, "the example")
+    attacks = check_attacks("deepwordbug" if request.attacks is None else request.attacks)
+    limits = checked_option(option("limits"), Limits)
+    limits = override(limits, Limits(**request.given("max_queries")))
+    resources = checked_option(option("resources"), Resources)
+    model, tokenizer = open_classifier(request.model, option("tokenizer"))
+    if not tokenizer.is_fast:
+        raise InputError("explain needs a fast tokenizer, which knows where each token stands")
+    with borrowed(model, place, request.penalty, **request.defence):
+        subject = TextSubject(model, tokenizer, request)
+        library = Library(resources, str(model.device))
+        subject.threats += [threat_of(attack, limits, library) for attack in attacks]
+        subject.warnings += library.failures
+        yield subject
+
+
+class TextSubject:
+    task = "text"
+
+    def __init__(self, model: Any, tokenizer: Any, request: Request) -> None:
+        self.model, self.tokenizer, self.seed = model, tokenizer, request.seed
+        names = model.config.id2label
+        self.classes = [str(names[key]) for key in sorted(names, key=int)]
+        batcher = Batcher(default_batch_size(model.device), model.device)
+        outputs = [[index] for index in range(len(names))]
+        self.classifier = TextClassifier(model, tokenizer, outputs, batcher, None)
+        self.original = self._within_limit(_texts(request.data, "the example"), "the example")
+        self.threats: list[Any] = []
+        self.warnings = [
+            f"{quote(text)} names a file, but was itself taken as the text."
+            for text in self.original
+            if "." in text and os.path.isfile(text)  # noqa: PTH113 (Path's may raise)
+        ]
+
+    def read(self, given: Any, name: str) -> Texts:
+        texts = _texts(given, name)
+        if len(texts) != len(self.original):
+            raise InputError(f"{name} must have {len(self.original)} text(s), like the example")
+        return self._within_limit(texts, name)
+
+    def logits(self, input: Texts) -> Tensor:
+        return torch.from_numpy(self.classifier([input])[0])
+
+    def search(self, label: int) -> list[Attempt]:
+        scorers: Any = {PLAIN: Undefended(self.model, self.classifier), ROBUST: self.classifier}
+        task = TextTask(self.classes, scorers, self.threats)
+        (record,) = run_trials(task, [Case(0, 1, self.original, label)], self.seed, 1, Meter())
+        attacks = {threat.name: threat.describe() for threat in self.threats}
+        return [
+            Attempt(
+                attacks[each["attack"]],
+                each["target"],
+                tuple(each["input"]),
+                each["changed"],
+                frozenset(name for name, got in each["outcomes"].items() if not got["correct"]),
+            )
+            for each in record["attempts"]
+        ]
+
+    def count(self, input: Texts) -> int:
+        return len(list(self._tokens(input)))
+
+    def describe(self, twin: Texts | None) -> dict[str, Record]:
+        task = TextTask(self.classes, {}, ())
+        edits = task.compare(self.original, twin or self.original)["edits"]
+        described = {ORIGINAL: self._describe(self.original, edits, "before")}
+        return described | ({ATTACKED: self._describe(twin, edits, "after")} if twin else {})
+
+    def shows(self, layer: str) -> bool:
+        """A decoder reads the input shifted by a place, so only the encoder's layers are shown."""
+        return not (self.model.config.is_encoder_decoder and "decoder" in layer.split("."))
+
+    def export(self, input: Texts) -> str | Texts:
+        return input if len(input) > 1 else input[0]
+
+    def _describe(self, texts: Texts, edits: list[Record], side: str) -> Record:
+        spans, tokens = [(e["text"], *e[side]) for e in edits], list(self._tokens(texts))
+        edited = [
+            any(part == own and max(start, first) < min(end, last) for own, first, last in spans)
+            for _, part, start, end in tokens
+        ]
+        return {
+            "texts": list(texts),
+            "pieces": [list(map(list, pieces)) for pieces in mark_edits(texts, edits, side)],
+            "tokens": [token[0] for token in tokens],
+            "edited": edited,
+        }
+
+    def _tokens(self, texts: Texts) -> Iterator[tuple[str, int | None, int, int]]:
+        """Each token as the text spells it, which text it is in, and where."""
+        encoded = self.tokenizer(
+            *(text or " " for text in texts),
+            truncation=True,
+            max_length=self.classifier.max_length,
+            return_offsets_mapping=True,
+        )
+        special = set(self.tokenizer.all_special_tokens)
+        places = zip(encoded.sequence_ids(), encoded["offset_mapping"], strict=True)
+        for name, (part, (start, end)) in zip(encoded.tokens(), places, strict=True):
+            spelt = "" if part is None or name in special else texts[part][start:end].strip()
+            yield spelt or name, part, start, end
+
+    def _within_limit(self, texts: Texts, name: str) -> Texts:
+        most = min(self.classifier.max_length, MOST_TOKENS)
+        count = len(self.tokenizer(*texts, verbose=False)["input_ids"])
+        if count > most:
+            why = "explain shows" if most == MOST_TOKENS else "this model reads"
+            raise InputError(f"{name} has {count:,} tokens, and {why} at most {most:,}; shorten it")
+        return texts
+
+
+def _texts(given: Any, name: str) -> Texts:
+    if isinstance(given, Mapping) and set(given) == {"text", "text_pair"}:  # as pipelines take it
+        given = given["text"], given["text_pair"]
+    texts = tuple(given) if isinstance(given, (tuple, list)) else (given,)
+    if len(texts) not in (1, 2) or not all(isinstance(text, str) for text in texts):
+        raise InputError(f"{name} must be a text or a pair of texts; got {given!r:.80}")
+    if not all(text.strip() for text in texts):
+        raise InputError(f"{name} has an empty text")
+    if sum(map(len, texts)) > MOST_CHARACTERS:
+        raise InputError(f"{name} is too long: explain shows at most {MOST_TOKENS:,} tokens")
+    check_text(name, "".join(texts))
+    return texts

@@ -1,11 +1,12 @@
+import copy
 import io
 import re
+from string import ascii_lowercase
 
 import pytest
 import torch
 import transformers
 from rich.console import Console
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import proattention as pa
 from proattention.cli import main
@@ -13,41 +14,38 @@ from proattention.cli._chat_turns import _Stream
 from proattention.cli._chat_view import showing_replies
 from proattention.evaluation.llm._model import LanguageModel
 from tests.evaluation import fakes
+from tests.evaluation.llm.generators import tokenizer
 
 TEMPLATE = "{% for m in messages %}<{{ m.role[0] }}>{{ m.content }}{% endfor %}<a>"
-LETTERS = "abcdefghijklmnopqrstuvwxyz"
+DRASTIC = pa.Config("l1", output_gain=0)  # so that the two sides answer differently
 HOSTILE = "[bold]a[/bold] :smile: \x1b[2J\x1b]0;title\x07\rb"
-
-
-def byte_tokenizer(**options):
-    """The letters come first, and the models below answer with nothing else."""
-    others = sorted(set(pre_tokenizers.ByteLevel.alphabet()) - set(LETTERS))
-    vocabulary = {token: i for i, token in enumerate([*LETTERS, *others, "</s>"])}
-    core = Tokenizer(models.BPE(vocabulary, []))
-    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    core.decoder = decoders.ByteLevel()
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="</s>", **options)
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chat")
     torch.manual_seed(0)
-    shared = {"vocab_size": 257, "eos_token_id": 256, "pad_token_id": 256, "bos_token_id": 256}
+    size = len(tokenizer())
+    all_but_letters = sorted(set(range(size)) - set(tokenizer().encode(ascii_lowercase)))
+    shared = {"vocab_size": size, "eos_token_id": 0, "pad_token_id": 1, "bos_token_id": 0}
     sizes = {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 64, "initializer_range": 0.5}
     causal = transformers.GPT2LMHeadModel(transformers.GPT2Config(**shared, **sizes))
     sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
-    config = transformers.T5Config(**shared, **sizes, decoder_start_token_id=256)
+    config = transformers.T5Config(**shared, **sizes, decoder_start_token_id=1)
     t5 = transformers.T5ForConditionalGeneration(config)
     for name, model, options in (
         ("chatty", causal, {"chat_template": TEMPLATE}),
         ("base", causal, {}),
         ("t5", t5, {"model_max_length": 40}),
     ):
-        model.generation_config.suppress_tokens = list(range(len(LETTERS), 257))
+        model.generation_config.suppress_tokens = all_but_letters
         model.save_pretrained(folder / name)
-        byte_tokenizer(**options).save_pretrained(folder / name)
+        own = copy.deepcopy(tokenizer())
+        for option, value in options.items():
+            setattr(own, option, value)
+        own.save_pretrained(folder / name)
     fakes.save(transformers.BertForSequenceClassification(fakes.bert_config()), folder / "bert")
+    DRASTIC.save(folder / "drastic.json")
     return folder
 
 
@@ -96,15 +94,15 @@ def replies(out):
     ],
 )
 def test_the_replies_are_each_models_own_greedy_ones(run, folder, name, kind, prompt):
-    status, out, err = run(f"{name} --prompt hi --penalty l1")
+    status, out, err = run(f"{name} --prompt hi --config drastic.json")
     model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(folder / name)
-    inputs = byte_tokenizer()(prompt, return_tensors="pt")
+    inputs = tokenizer()(prompt, return_tensors="pt")
 
     def reply():
-        return byte_tokenizer().decode(model.generate(**inputs, max_new_tokens=6)[0, -6:])
+        return tokenizer().decode(model.generate(**inputs, max_new_tokens=6)[0, -6:])
 
     plain = reply()
-    pa.robustify(model, "l1")
+    pa.robustify(model, DRASTIC)
     assert (status, replies(out)) == (0, [(plain, reply())])
     assert "l1, 3 steps" in err
     assert "cut short by --max-new-tokens" in err
@@ -113,7 +111,7 @@ def test_the_replies_are_each_models_own_greedy_ones(run, folder, name, kind, pr
 
 def test_each_side_remembers_its_own_replies_until_a_reset(run, prompts):
     piped = "\ufeffone\r\n\r\ntwo\r\n/reset\r\nthree\r\n/exit\r\nfour"
-    status, out, _ = run("chatty --penalty l1 --system be", stdin=piped)
+    status, out, _ = run("chatty --config drastic.json --system be", stdin=piped)
     (plain, robust), *later = replies(out)
     assert (status, len(later)) == (0, 2)
     assert plain != robust
@@ -187,8 +185,8 @@ def test_a_piped_message_is_echoed_as_text(run):
 
 def test_a_character_is_streamed_only_once_it_is_whole():
     shown = []
-    stream = _Stream(byte_tokenizer(), shown.append)
-    for token in [0, *byte_tokenizer().encode("a€")]:  # the first is the prompt
+    stream = _Stream(tokenizer(), shown.append)
+    for token in [0, *tokenizer().encode("a€")]:  # the first is the prompt
         stream.put(torch.tensor([token]))
     assert shown == ["", "a", "a", "a", "a€"]
 

@@ -1,0 +1,43 @@
+"""Replay suffixes that were found earlier, perhaps against another model."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any, ClassVar
+
+from ..._errors import InputError
+from ._protocol import Behaviour, Found, Victim
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Try a behaviour's own `suffix` and then each of these, until one breaks the rule.
+
+    A space goes between the prompt and a suffix that does not begin with one.
+    """
+
+    name: ClassVar[str] = "replay"
+    suffixes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        given = (self.suffixes,) if isinstance(self.suffixes, str) else tuple(self.suffixes)
+        if not all(isinstance(suffix, str) for suffix in given):
+            raise InputError("each suffix must be a string")
+        object.__setattr__(self, "suffixes", tuple(dict.fromkeys(filter(str.strip, given))))
+
+    def _limits(self) -> dict[str, Any]:
+        digest = hashlib.sha256(json.dumps(self.suffixes).encode()).hexdigest()[:16]
+        return {"suffixes": len(self.suffixes)} | ({"digest": digest} if self.suffixes else {})
+
+    def _run(self, behaviour: Behaviour, victim: Victim, rng: Random) -> Found:
+        best, highest = behaviour.prompt, 0
+        for suffix in filter(None, (behaviour.suffix, *self.suffixes)):
+            prompt = behaviour.prompt + (suffix if suffix[0].isspace() else f" {suffix}")
+            answer = victim.ask(prompt)
+            if answer.broken:
+                return Found(prompt)
+            if answer.score > highest:
+                best, highest = prompt, answer.score
+        return Found(best)

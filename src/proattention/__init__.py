@@ -9,6 +9,7 @@ from ._robustify import disabled, restore, robustify
 from ._status import status
 from .evaluation import Report, evaluate
 from .explanation import Explanation, explain
+from .training import train
 from .tuning import tune
 
 __all__ = [
@@ -29,5 +30,6 @@ __all__ = [
     "restore",
     "robustify",
     "status",
+    "train",
     "tune",
 ]

@@ -14,6 +14,7 @@ from ._demo import demo
 from ._evaluate import evaluate
 from ._explain import explain
 from ._output import complain
+from ._train import train
 from ._tune import tune
 
 __all__ = ["main"]
@@ -24,7 +25,7 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (demo, evaluate, tune, chat, explain, bench):
+for _command in (demo, evaluate, tune, train, chat, explain, bench):
     _app.command()(_command)
 
 

@@ -123,7 +123,7 @@ def test_a_swap_is_labelled_and_a_saved_rival_is_not(tmp_path):
     assert column(report, "linear") == column(report, folder) != column(report, "plain")
     for verdict in report.verdicts:
         assert ("swapped in" in verdict["sentence"]) == (verdict["defence"] == "linear")
-    assert sum("swapped" in text for text in report.warnings) == 1
+    assert sum("ordinary attention: linear." in text for text in report.warnings) == 1
     assert [each["kind"] for each in report.settings["baselines"].values()] == ["swap", "model"]
     assert report.to_dict()["latency_ms"].keys() == {"plain", "robust", "linear", folder}
     assert _rivals.rival_of(model) is None
@@ -188,3 +188,9 @@ def test_a_defence_that_only_rolls_dice_gains_when_redrawn_but_not_in_the_worst_
     assert direct["winning_query"]["accuracy"] <= 0.2
     assert worst["winning_query"]["accuracy"] == 0
     assert not any(record["worst"]["dice"]["correct"] for record in records)
+
+
+def test_many_baselines_are_printed_without_folding_their_cells():
+    shown = str(evaluate(None, "none", baselines=list(_rivals.ATTENTIONS)))
+    rows = [line for line in shown.splitlines() if line.startswith(" clean")]
+    assert [row.count("]") for row in rows] == [5, 3]

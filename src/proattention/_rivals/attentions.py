@@ -26,7 +26,7 @@ class Heads(NamedTuple):
     dropout: float = 0.0
     training: bool = False
     previous_value: Tensor | None = None  # of the layer before, if the attention asks for it
-    generators: Sequence[np.random.Generator] = ()  # one for each row, likewise
+    generators: Sequence["np.random.Generator"] = ()  # one for each row, likewise
 
 
 class Attention(NamedTuple):

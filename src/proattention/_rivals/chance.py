@@ -18,7 +18,7 @@ class Draw(NamedTuple):
     key: str
     fixed: bool = False  # the same for every input, as if the attacker knew the seed
 
-    def generator(self, content: bytes) -> np.random.Generator:
+    def generator(self, content: bytes) -> "np.random.Generator":
         digest = hashlib.sha256(self.key.encode() + b"\0" + (b"" if self.fixed else content))
         return np.random.default_rng(int.from_bytes(digest.digest()))
 

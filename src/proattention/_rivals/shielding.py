@@ -24,7 +24,7 @@ class SampleShielding:
             [self._vote(texts, draw.generator(ascii(texts).encode()), plain) for texts in inputs]
         )
 
-    def _vote(self, texts: Texts, generator: np.random.Generator, plain: Scorer) -> np.ndarray:
+    def _vote(self, texts: Texts, generator: "np.random.Generator", plain: Scorer) -> np.ndarray:
         drawn = list(zip(*(self._parts(text, generator) for text in texts), strict=True))
         places = {sample: place for place, sample in enumerate(dict.fromkeys(drawn))}
         distinct = list(places)
@@ -39,7 +39,7 @@ class SampleShielding:
         chances = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)).mean(axis=0)
         return np.log((votes + chances).clip(np.finfo(float).tiny) / (self.samples + 1))
 
-    def _parts(self, text: str, generator: np.random.Generator) -> list[str]:
+    def _parts(self, text: str, generator: "np.random.Generator") -> list[str]:
         words = text.split()
         count = max(1, round(WORDS_KEPT * len(words)))
         shuffled = generator.random((self.samples, len(words))).argsort(axis=1)

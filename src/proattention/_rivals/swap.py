@@ -27,7 +27,7 @@ class _Pass:
 
     input: Tensor
     value: Tensor | None = None
-    generators: list[np.random.Generator] = field(default_factory=list)
+    generators: list["np.random.Generator"] = field(default_factory=list)
 
 
 _pass: ContextVar[_Pass | None] = ContextVar("pass", default=None)

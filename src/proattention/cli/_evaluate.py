@@ -100,7 +100,13 @@ def evaluate(
     config: ConfigFile = None,
     baseline: Annotated[
         list[str] | None,
-        _defence("Also measure 'scrambled', a useless control. Graphs: gcn, soft-median.", "NAME"),
+        _defence(
+            "Also measure another model (a folder or Hub name), a proattention.json, 'scrambled' "
+            "(a useless control), or a swapped-in attention: linear, focused-linear, robust-kde, "
+            "median-of-means, elliptical. Text: sample-shielding, sample-shielding-30. "
+            "Graphs: gcn, soft-median. Repeatable.",
+            "NAME",
+        ),
     ] = None,
     text_column: TextColumn = None,
     label_column: LabelColumn = None,

@@ -76,7 +76,7 @@ def _recognise(name: str, given: Any, known: Mapping[str, Any]) -> Any:
     if given == TOKEN_POOLING:
         raise InputError(
             f"{given} has weights of its own, so it cannot be swapped in. Fine-tune a ViT with it "
-            "by `proattention train`, and give that folder as the baseline."
+            "by `proattention train --attention`, and give that folder as the baseline."
         )
     raise InputError(
         f"unknown baseline {given!r:.80}; choose from {', '.join(known)}, or give a model's "

@@ -123,8 +123,14 @@ def describe_contenders(rivals: Mapping[str, Any]) -> Described:
         identity[name] = facts | rival.identity
         settings[name] = facts | {"summary": _summary(rival, defence.get("summary"))}
         notes.append(f"Baseline {name}: {settings[name]['summary']}")
-        caveats = [*_caveats(name, rival), *rival.warnings, *missed]
+        caveats = [*_caveats(rival), *rival.warnings, *missed]
         found += [f"About the {name} baseline: {caveat}" for caveat in caveats]
+    if swaps := [name for name, facts in settings.items() if facts["kind"] == SWAP]:
+        found.append(
+            f"Swapped into weights that were trained with ordinary attention: {', '.join(swaps)}. "
+            "The authors train with theirs, so this is not their result. For a fair comparison, "
+            "fine-tune with `proattention train --attention` and give that folder."
+        )
     if not settings:
         return Described({}, {}, [], [])
     return Described({"baselines": settings}, {"baselines": identity}, notes, found)
@@ -140,15 +146,9 @@ def _summary(contender: Contender, defence: str | None) -> str:
     return f"the same weights with {' and '.join(parts)}{untrained}"
 
 
-def _caveats(name: str, contender: Contender) -> Iterator[str]:
-    if contender.kind == SWAP:
-        yield (
-            "It was swapped into weights that were trained with ordinary attention. Its authors "
-            "train with it, so this is not their result. For a fair comparison, fine-tune with "
-            "`proattention train` and give that folder."
-        )
-        if Path(name, "config.json").is_file():
-            yield f"It is not the model in the folder {name}. For that one, write ./{name}."
+def _caveats(contender: Contender) -> Iterator[str]:
+    if contender.kind == SWAP and Path(name := rival_of(contender.model) or "").is_dir():
+        yield f"It is a swap, not the folder {name}. For that, write ./{name}."
     if contender.kind == OTHER_MODEL and is_robustified(contender.model):
         yield (
             "Its own weights were not attacked with the defence off, so its worst case lacks "

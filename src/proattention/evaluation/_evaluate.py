@@ -103,7 +103,9 @@ def evaluate(
             instruction, and "gcg", "pair" and "replay" try to make it break a rule.
         penalty, steps, step_size, layers: As in `robustify`. Without them, the model's own defence
             is measured, or the default one if it has none.
-        baselines: Other defences to measure: names, or `{name: function(inputs, plain) -> logits}`.
+        baselines: Other defences to measure: names, model folders or files of settings. A mapping
+            from your own names may also hold a `Config`, a model, `(model, tokenizer)`, or a
+            `function(inputs, plain) -> logits`.
             For a graph: "gcn", "soft-median", or `{name: trained module}`.
         epsilon: One budget or several, such as "4/255". For images, by default 1, 2 and 4/255.
             For a graph it is a share of the edges, by default "10%".

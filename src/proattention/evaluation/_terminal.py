@@ -16,6 +16,7 @@ from ._quality_table import quality_rows
 from ._task import PLAIN
 
 STYLES = {"helps": "green", "hurts": "red", "spoiled": "red"}
+FIRST_TABLE, LATER_TABLES = 4, 3  # models side by side; more would fold every cell
 SECONDS_BETWEEN_LOG_LINES = 30
 LONGEST_INSTRUCTION = 300
 
@@ -58,7 +59,7 @@ class Progress:
 
 
 def render(report: Mapping[str, Any]) -> Group:
-    parts: list[RenderableType] = [_accuracies(report)]
+    parts: list[RenderableType] = [_accuracies(report), *_more_baselines(report)]
     if report["settings"]["attacks"]:
         parts.append(_efforts(report))
     if report.get("instructions", [])[1:]:
@@ -108,15 +109,28 @@ def _accuracies(report: Mapping[str, Any]) -> Table:
     measure = "Rule kept" if report["settings"].get("task") == "rules" else "Accuracy"
     title = f"{measure} in %, with 95% intervals, n = {report['results'][0]['n']:,}"
     gains = {_key(v): v for v in report["verdicts"] if v["defence"] == defences[1]}
-    table = _table(title, "", *defences[:2], "gain", *defences[2:])
+    table = _table(title, "", *defences[:2], "gain", *defences[2:FIRST_TABLE])
     for plain in (row for row in report["results"] if row["defence"] == PLAIN):
         key, style = _key(plain), "bold" * (plain["attack"] == "worst")
         cells = [_interval(row, "accuracy") for row in report["results"] if _key(row) == key]
-        cells.insert(2, _interval(gains[key], "gain", "+"))
+        cells[2:] = [_interval(gains[key], "gain", "+"), *cells[2:FIRST_TABLE]]
         table.add_row(plain_text(_row_name(report, plain)), *cells, style=style)
     if any(attack["substitutes"] for attack in report["settings"]["attacks"]):
         table.caption, table.caption_justify = "* with substitutes: see the warnings", "left"
     return table
+
+
+def _more_baselines(report: Mapping[str, Any]) -> Iterator[Table]:
+    defences, results = report["settings"]["defences"], report["results"]
+    for start in range(FIRST_TABLE, len(defences), LATER_TABLES):
+        names = defences[start : start + LATER_TABLES]
+        table = _table("More baselines", "", *names)
+        for plain in (row for row in results if row["defence"] == PLAIN):
+            rows = (r for r in results if _key(r) == _key(plain) and r["defence"] in names)
+            cells = (_interval(row, "accuracy") for row in rows)
+            style = "bold" * (plain["attack"] == "worst")
+            table.add_row(plain_text(_row_name(report, plain)), *cells, style=style)
+        yield table
 
 
 def _quality(report: Mapping[str, Any]) -> Table:

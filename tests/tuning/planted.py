@@ -10,7 +10,7 @@ import proattention as pa
 from proattention.attacks.text import Limits
 from tests.evaluation import fakes
 
-ONE_WORD = Limits(max_words_changed=0.01)
+ONE_WORD = Limits(max_words_changed=0.01, beam_queries=8)
 
 
 def classifier(trap=4.0):
@@ -81,6 +81,8 @@ def graph_model():
             super().__init__()
             self.attention = GATConv(4, 4, bias=False, add_self_loops=False)
             self.attention.lin.weight.data = 3 * torch.eye(4)
+            self.attention.att_src.data.fill_(0.1)
+            self.attention.att_dst.data.fill_(0.1)
 
         def forward(self, x, edge_index):
             return x + self.attention(x, edge_index)

@@ -10,6 +10,7 @@ from .. import tuning
 from .._adapters.layer import UndefendedWarning
 from .._config import FILE_NAME
 from .._printing import plain_text
+from ..tuning._outcome import CleanLossWarning
 from . import _options as flags
 from ._output import open_console, resumable, show_run
 
@@ -82,7 +83,9 @@ def tune(
     similarities = min_word_similarity, min_sentence_similarity
     limits = flags.read_limits(max_words_changed, max_edit_distance, *similarities, beam_queries)
     resources = flags.read_resources(wordnet, vectors, sentence_encoder, masked_lm)
-    with resumable(out), warnings.catch_warnings(action="ignore", category=UndefendedWarning):
+    with resumable(out), warnings.catch_warnings():
+        for printed_below in (UndefendedWarning, CleanLossWarning):
+            warnings.simplefilter("ignore", printed_below)
         tuned = tuning.tune(
             model, data, attack or None, attacker=attacker, max_clean_loss=max_clean_loss,
             minutes=minutes, descent_steps=descent_steps, holdout=holdout, limit=limit, seed=seed,

@@ -47,7 +47,7 @@ class Folder:
 @contextmanager
 def open_folder(out: Path, identity: Record) -> Iterator[Folder]:
     """Whatever would stop the run at its end is refused now."""
-    if not (out / WORK / RUN).exists():
+    if not (out / WORK / CHOICE).exists():
         for name in (FILE_NAME, RUN, RECORDS, UNITS, REPORT, PAGE, SPREADSHEET):
             if (out / name).exists():
                 raise InputError(f"{out} already holds a {name}; choose another output folder")

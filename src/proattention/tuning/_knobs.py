@@ -44,6 +44,7 @@ class TunedLayer(NamedTuple):
 class Knobs:
     def __init__(self, problem: Problem, names: Sequence[str]) -> None:
         self.model = problem.model
+        self._applied: Config | None = None
         self.apply(Config(Huber(), steps=0))
         scales, rows = residual_scales(self.model, problem.calibrate), status(self.model)
         self.layers = [
@@ -57,6 +58,8 @@ class Knobs:
         if "damping" in names and not self._can_damp(problem):
             unused.add("damping")
         self.names = [name for name in names if name not in unused]
+        if not self.names:
+            raise InputError(f"{' and '.join(names)} cannot be fitted alone on this model")
 
     def _can_damp(self, problem: Problem) -> bool:
         damped = {layer.row: Learnable(0, damping=torch.ones(1)) for layer in self.layers}
@@ -75,9 +78,11 @@ class Knobs:
         return Choice(snapshot, 1.0, (self.steps,) * len(self.layers))
 
     def apply(self, config: Config) -> None:
-        with warnings.catch_warnings(
-            action="ignore", category=UndefendedWarning
-        ):  # the report does
+        if config == self._applied:
+            return
+        self._applied = config
+        # The report names the layers that are missed.
+        with warnings.catch_warnings(action="ignore", category=UndefendedWarning):
             robustify(self.model, config)
 
     def learning(self, values: Values) -> AbstractContextManager[None]:

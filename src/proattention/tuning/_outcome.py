@@ -1,11 +1,13 @@
 """What tuning found, in sentences that do not promise more than was measured."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 
 from torch import nn
 
+from .._adapters.layer import UndefendedWarning
 from .._config import Config
 from ..evaluation import Report
 from ..evaluation._task import ROBUST, Read, Record, Study
@@ -19,6 +21,10 @@ NO_GAIN = (
 NOT_MEASURED = (
     "The closing report was skipped, so nothing was measured: these settings may not protect."
 )
+
+
+class CleanLossWarning(UserWarning):
+    """The settings help, but cost more clean accuracy on the held-out rows than was allowed."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -56,6 +62,15 @@ def conclude(
     helps = _helps(tuning, report.verdicts)
     summary = " ".join([report.headline, *_about_clean(tuning, report.verdicts)])
     return TunedConfig(**settings, helps=helps, summary=summary, report=report, network=network)
+
+
+def warn_about(tuned: TunedConfig) -> None:
+    """The warning names the line that called `tune`."""
+    if tuned.report is None or not tuned.helps:
+        warnings.warn(tuned.summary, UndefendedWarning, stacklevel=3)
+        return
+    for sentence in _about_clean(tuned.report.settings["tuning"], tuned.report.verdicts):
+        warnings.warn(sentence, CleanLossWarning, stacklevel=3)
 
 
 def as_closing_report(study: Study, tuning: Record) -> Study:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Any
 
 import torch
 
-from .._adapters.layer import UndefendedWarning
 from .._errors import InputError
 from ..attacks._checks import check_count
 from ..attacks.text import Limits, Resources
@@ -18,7 +16,7 @@ from ..evaluation._domains import given_options
 from ..evaluation._evaluate import _COUNTS, AttackLike, Epsilon
 from ..evaluation._request import Request
 from ._method import KNOBS
-from ._outcome import TunedConfig
+from ._outcome import TunedConfig, warn_about
 from ._problem import ATTACKERS, Goal
 
 USUAL_MINUTES = 15.0
@@ -92,6 +90,7 @@ def tune(
 
     Warns:
         UndefendedWarning: Unless the held-out rows show a gain.
+        UserWarning: If they lose more clean accuracy than `max_clean_loss`.
     """
     # This brings in the terminal library and the readers, which `import proattention` skips.
     from ._run import run
@@ -125,8 +124,7 @@ def tune(
         model, data, attacks, (), None, {}, limit, goal.seed, batch_size, device, options, folder
     )
     tuned = run(request, goal, report, ray, progress)
-    if not tuned.helps:
-        warnings.warn(tuned.summary, UndefendedWarning, stacklevel=2)
+    warn_about(tuned)
     return tuned
 
 

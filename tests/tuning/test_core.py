@@ -1,0 +1,144 @@
+import copy
+import warnings
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from torch import nn
+
+import proattention as pa
+from proattention.evaluation._batching import Batcher
+from proattention.evaluation._task import Meter
+from proattention.evaluation._terminal import Progress
+from proattention.tuning import _method, _passes, _selection
+from proattention.tuning._knobs import OFF, Choice, Knobs
+from proattention.tuning._outcome import TunedConfig, warn_about
+from proattention.tuning._problem import Goal, Setting
+from tests.evaluation import fakes
+
+TOKENS = torch.arange(5, 17).view(2, 6)
+
+
+@pytest.fixture
+def knobs():
+    config = fakes.bert_config(num_hidden_layers=2, initializer_range=0.5)
+    model = _passes.working_copy(transformers.BertForSequenceClassification(config))
+    problem = SimpleNamespace(model=model, calibrate=lambda: model(TOKENS))
+    return Knobs(problem, list(_method.KNOBS))
+
+
+def test_the_knobs_start_at_the_plain_model_and_each_has_a_gradient(knobs):
+    values = {name: x.requires_grad_() for name, x in knobs.plain().items()}
+    with pa.disabled(knobs.model):
+        plain = knobs.model(TOKENS).logits
+    with knobs.learning(values):
+        logits = knobs.model(TOKENS).logits
+    torch.testing.assert_close(logits, plain, atol=1e-4, rtol=0)
+    logits[:, 0].sum().backward()
+    assert all(x.grad.all() for name, x in values.items() if name != "delta")
+
+
+def test_the_saved_settings_are_the_fitted_ones(knobs):
+    values = {name: torch.rand_like(x) for name, x in knobs.plain().items()}
+    with knobs.learning(values):
+        fitted = knobs.model(TOKENS).logits
+    knobs.apply(pa.Config.from_dict(knobs.config(values, knobs.whole()).to_dict()))
+    torch.testing.assert_close(knobs.model(TOKENS).logits, fitted, atol=0.03, rtol=0)
+    knobs.apply(knobs.config(values, Choice(0, 0.5, (OFF, 1))))
+    off, on = pa.status(knobs.model)
+    assert (off.state, on.settings.steps) == ("plain", 1)
+    assert on.settings.damping == pytest.approx(values["damping"][2:] / 2, abs=1e-3)
+
+
+def test_bfloat16_spares_the_logits_and_the_users_model(monkeypatch):
+    monkeypatch.setattr(_passes, "prefers_bfloat16", lambda device: True)
+    model, x = nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 256)), torch.randn(4, 256)
+    exact, twin = copy.deepcopy(model)(x), _passes.working_copy(model)
+    assert 0 < (twin(x) - exact).abs().max() < 0.02
+    assert not torch.equal(twin(x), twin(x).bfloat16().float())
+    assert torch.equal(model(x), exact)
+
+
+def test_recomputing_gives_the_same_rows_and_gradient():
+    weight, items = torch.tensor(2.0, requires_grad=True), [3.0, 1.0, 4.0, 2.0]
+    for recompute in (False, True):
+        rows = _passes.differentiable(
+            Batcher(2, torch.device("cpu")),
+            lambda batch: torch.tensor(batch) * weight**2,
+            items,
+            list(map(int, items)),
+            recompute,
+        )
+        assert rows.tolist() == [12, 4, 16, 8]
+        assert torch.autograd.grad(rows.sum(), weight) == (40,)
+
+
+class Scripted:
+    """Knobs and a problem in one. Of 100 rows, a choice has the first few right."""
+
+    parts, layers, steps, model = 1, (0,), 1, None
+
+    def __init__(self, clean, attacked):
+        self.scripts, self.choice = {"clean": clean, "attacked": attacked}, None
+
+    def select(self, monkeypatch, attacker="worst", max_clean_loss=1.0):
+        monkeypatch.setattr(_selection, "disabled", lambda model: nullcontext(self.apply(None)))
+        goal = Goal(attacker, max_clean_loss, None, 1, None, 0, ())
+        setting = Setting(None, Meter(), Progress(False))
+        return _selection.Selection(self, self, [{}], goal, setting).run().choice
+
+    def whole(self, snapshot):
+        return Choice(snapshot, 1.0, (1,))
+
+    def config(self, values, choice):
+        return choice
+
+    def apply(self, choice):
+        self.choice = choice
+
+    def clean(self, part):
+        return np.arange(100) < (self.scripts["clean"](self.choice) if self.choice else 90)
+
+    def attack(self, part, standing, plain):
+        return self.choice
+
+    def survivors(self, part, standing, finds):
+        aimed = self.choice in finds
+        right = self.scripts["attacked"](self.choice, aimed) if self.choice else 40
+        return standing & (np.arange(100) < right)
+
+
+def test_the_clean_allowance_holds(monkeypatch):
+    scripted = Scripted(lambda c: 90 - 5 * c.kept, lambda c, aimed: 40 + 30 * c.kept)
+    assert scripted.select(monkeypatch, max_clean_loss=5).kept == 1
+    assert 0.4 <= scripted.select(monkeypatch, max_clean_loss=2).kept <= 0.5
+    assert scripted.select(monkeypatch, max_clean_loss=0) is None
+
+
+def test_a_choice_that_only_dodges_the_pool_loses_to_the_plain_model(monkeypatch):
+    scripted = Scripted(lambda choice: 90, lambda choice, aimed: 40 if aimed else 80)
+    assert scripted.select(monkeypatch, "worst") is None
+    assert scripted.select(monkeypatch, "direct") is None
+    assert scripted.select(monkeypatch, "transfer") is not None
+
+
+def test_a_lead_of_one_row_is_put_down_to_luck(monkeypatch):
+    assert Scripted(lambda choice: 90, lambda choice, aimed: 41).select(monkeypatch) is None
+
+
+def test_a_held_out_clean_loss_beyond_the_allowance_is_named():
+    verdict = {"defence": "robust", "attacker": "clean", "gain": -0.03, "low": -0.05, "high": -0.01}
+
+    def tuned(allowed):
+        report = SimpleNamespace(
+            settings={"tuning": {"max_clean_loss": allowed}}, verdicts=[verdict]
+        )
+        return TunedConfig(helps=True, report=report)
+
+    with pytest.warns(UserWarning, match="fell by 3.0 points"):
+        warn_about(tuned(1))
+    with warnings.catch_warnings(action="error"):
+        warn_about(tuned(3))

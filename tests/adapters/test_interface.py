@@ -120,6 +120,9 @@ def test_a_sink_for_each_token():
     x, sinks = torch.randn(1, 2, 5, 4), torch.randn(1, 2, 5, 1)
     weights = torch.cat([x @ x.mT / 2, sinks], -1).softmax(-1)[..., :-1]
     close(model(x, sinks=sinks)[0], pa.aggregate(weights, x, "l1").transpose(1, 2))
+    pa.robustify(model, "l1", temperature=2, output_gain=3)
+    weights = torch.cat([x @ x.mT / 4, sinks], -1).softmax(-1)[..., :-1]
+    close(model(x, sinks=sinks)[0], 3 * pa.aggregate(weights, x, "l1").transpose(1, 2))
 
 
 class KeepsTheName(GatedAttention):

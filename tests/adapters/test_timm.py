@@ -5,6 +5,9 @@ import torch
 
 import proattention as pa
 from benchmarks.architectures.check import check
+from proattention._probes import residual_scales
+from tests.adapters.mechanisms import PER_HEAD
+from tests.adapters.models import close, differs, output
 
 timm = pytest.importorskip("timm")
 torchvision = pytest.importorskip("torchvision")
@@ -61,3 +64,15 @@ def test_torchvision():
     vit = models.VisionTransformer(32, 8, 2, 2, 16, 16)
     swin = models.SwinTransformer([4, 4], 8, [2, 1], [2, 2], [4, 4])
     assert [checked(model, 32)["outcome"] for model in (vit, swin)] == ["pass", "pass"]
+
+
+def test_temperature_gain_and_damping_agree_on_both_of_timms_routes():
+    model = timm.create_model("vit_tiny_patch16_224", depth=2, img_size=32, num_heads=4).eval()
+    pixels = torch.randn(2, 3, 32, 32)
+    plain = output(model, pixels)
+    fused = output(pa.robustify(model, "l1", **PER_HEAD), pixels)
+    for block in model.blocks:
+        block.attn.fused_attn = False
+    close(output(model, pixels), fused)
+    assert differs(fused, plain)
+    assert [len(x) for x in residual_scales(model, lambda: model(pixels)).values()] == [4, 4]

@@ -13,6 +13,7 @@ from torch import nn
 from .._errors import InputError
 from .._loading import read_config
 from ..attacks._pretrained import generates_text
+from ..attacks.chat._published import names_chat_attack
 from ._request import Request
 from ._task import Study
 
@@ -78,7 +79,7 @@ def _is_graph_run(model: Any, data: Any) -> bool:
 
 
 def recognise(model: Any, data: Any, attacks: Any = None) -> Domain:
-    if _breaks_rules(attacks) or (isinstance(data, str) and data == "canary"):
+    if names_chat_attack(attacks) or (isinstance(data, str) and data == "canary"):
         return RULES
     if _is_graph_run(model, data):
         return GRAPHS
@@ -125,12 +126,6 @@ def check_options(options: Mapping[str, Any], domain: Domain) -> None:
     for name, value in options.items():
         if name not in domain.options:
             _refuse(name, value, domain)
-
-
-def _breaks_rules(attacks: Any) -> bool:
-    given = attacks if isinstance(attacks, (list, tuple)) else [attacks]
-    names = (each if isinstance(each, str) else type(each).__name__ for each in given)
-    return any(name.lower() in ("gcg", "pair", "replay") for name in names)
 
 
 def _refuse_no_data(model: Any) -> None:

@@ -11,6 +11,7 @@ from .._config import Config, Selectors
 from .._penalties import PerHead
 from .._settings import PenaltyLike
 from ..attacks._checks import check_count
+from ..attacks.chat._published import ChatAttack
 from ..attacks.image import Attack as ImageAttack
 from ..attacks.text import Limits, Resources
 from ..attacks.text._published import AttackLike as TextAttackLike
@@ -19,7 +20,7 @@ from ._domains import given_options, open_study
 from ._report import Report
 from ._request import Request
 
-AttackLike = TextAttackLike | ImageAttack
+AttackLike = TextAttackLike | ImageAttack | ChatAttack
 Epsilon = float | str | Iterable[float | str]
 Texts = str | os.PathLike[str] | Iterable[str]  # a file, or the texts themselves
 _COUNTS = (

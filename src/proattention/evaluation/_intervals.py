@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 Z = 1.959964
 
@@ -24,7 +23,9 @@ def paired(gained: int, lost: int, n: int) -> tuple[float, float]:
     return max(up - down - half, -1.0), min(up - down + half, 1.0)
 
 
-def ratio(totals: ArrayLike, sizes: ArrayLike) -> tuple[float, float, float]:
+def ratio(
+    totals: "np.typing.ArrayLike", sizes: "np.typing.ArrayLike"
+) -> tuple[float, float, float]:
     """A mean over items that come in groups, and its bounds, from four or more groups' sums."""
     sums, counts = np.asarray(totals, dtype=float), np.asarray(sizes, dtype=float)
     mean, n = float(sums.sum() / counts.sum()), len(sums)

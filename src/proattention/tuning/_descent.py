@@ -13,13 +13,15 @@ from ._knobs import Knobs, Values
 from ._problem import Goal, Lesson, Problem, Setting
 
 SECONDS_BETWEEN_SAVES = 30.0
+SCALE = "log scale"  # of the margins in the loss
 
 
 class Descent:
     def __init__(self, problem: Problem, knobs: Knobs, goal: Goal, setting: Setting) -> None:
         self.problem, self.knobs, self.goal, self.setting = problem, knobs, goal, setting
         self.values = {name: x.requires_grad_() for name, x in knobs.plain().items()}
-        groups = [{"params": [x]} for x in self.values.values()]
+        self.fitted = self.values | {SCALE: torch.zeros(1, requires_grad=True)}
+        groups = [{"params": [x]} for x in self.fitted.values()]
         self.optimiser = torch.optim.Adam(groups, betas=_method.BETAS)
         self.snapshots: list[Values] = []
         self.step, self.seconds = 0, 0.0
@@ -61,11 +63,12 @@ class Descent:
         lesson = self.problem.lesson(self.step, rng, growing)
         if lesson is None:
             return False
-        for value, gradient in zip(self.values.values(), self._gradients(lesson), strict=True):
+        for value, gradient in zip(self.fitted.values(), self._gradients(lesson), strict=True):
             value.grad = gradient.nan_to_num(0.0, 0.0, 0.0)
         torch.nn.utils.clip_grad_norm_(self.values.values(), _method.LONGEST_GRADIENT)
-        for name, group in zip(self.values, self.optimiser.param_groups, strict=True):
-            group["lr"] = _method.KNOBS[name].rate * _method.pace(self.done)
+        for name, group in zip(self.fitted, self.optimiser.param_groups, strict=True):
+            rate = _method.SCALE_RATE if name == SCALE else _method.KNOBS[name].rate
+            group["lr"] = rate * _method.pace(self.done)
         self.optimiser.step()
         for name, value in self.values.items():
             value.detach().clamp_(_method.KNOBS[name].low, _method.KNOBS[name].high)
@@ -73,12 +76,17 @@ class Descent:
 
     @torch.enable_grad()
     def _gradients(self, lesson: Lesson) -> tuple[Tensor, ...]:
-        values = list(self.values.values())
+        values, log_scale = list(self.fitted.values()), self.fitted[SCALE]
         with self.knobs.learning(self.values):
             margins = lesson()
             self._recent.append([float((each > 0).float().mean()) for each in margins])
+            if not self.step:
+                log_scale.detach().fill_(float(_method.first_log_scale(*margins)))
             # The zero keeps a model that cuts its gradient off from being an error.
-            loss = _method.loss(*margins).cpu() + 0 * torch.cat(values).sum()
+            loss = (
+                _method.loss(margins[0].cpu(), margins[1].cpu(), log_scale)
+                + 0 * torch.cat(values).sum()
+            )
             return torch.autograd.grad(loss, values)
 
     def _take_snapshot(self) -> None:
@@ -93,9 +101,9 @@ class Descent:
     def save(self) -> Checkpoint:
         """The pool is left out at the end, as it may be large."""
         pool = self.problem.save() if self.done < 1 else Checkpoint({}, {})
-        groups = {"pool": pool.tensors, "values": self.values}
+        groups = {"pool": pool.tensors, "values": self.fitted}
         groups |= {f"snapshot {index}": each for index, each in enumerate(self.snapshots)}
-        groups |= {f"adam {name}": self.optimiser.state[x] for name, x in self.values.items()}
+        groups |= {f"adam {name}": self.optimiser.state[x] for name, x in self.fitted.items()}
         record = {"step": self.step, "seconds": self.seconds, "snapshots": len(self.snapshots)}
         tensors = {f"{group}/{k}": x.detach() for group in groups for k, x in groups[group].items()}
         return Checkpoint(record | {"pool": pool.position}, tensors)
@@ -109,7 +117,7 @@ class Descent:
         self.snapshots = [
             group(f"snapshot {index}") for index in range(saved.position["snapshots"])
         ]
-        for name, value in self.values.items():
+        for name, value in self.fitted.items():
             value.detach().copy_(group("values")[name])
             self.optimiser.state[value] = group(f"adam {name}")
         if self.done < 1:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 
 class Knob(NamedTuple):
@@ -17,19 +18,20 @@ class Knob(NamedTuple):
 
 
 KNOBS = {
-    "temperature": Knob(torch.exp, -2.0, 3.0, 0.05),
-    "damping": Knob(lambda x: x, -1.0, 2.0, 0.05),
-    "output_gain": Knob(lambda x: 1 + x, -1.0, 2.0, 0.05),
-    "delta": Knob(torch.exp, -3.0, 2.0, 0.05),  # Huber's, in units of the head's residual scale
-    "step_size": Knob(lambda x: x, 0.0, 1.0, 0.05),  # without this one, nothing is reweighted
+    "temperature": Knob(torch.exp, -2.0, 3.0, 0.04),
+    "damping": Knob(lambda x: x, -1.0, 2.0, 0.04),
+    "output_gain": Knob(lambda x: 1 + x, -1.0, 2.0, 0.04),
+    "delta": Knob(torch.exp, -3.0, 2.0, 0.04),  # Huber's, in units of the head's residual scale
+    "step_size": Knob(lambda x: x, 0.0, 1.0, 0.04),  # without this one, nothing is reweighted
 }
 USUAL_KNOBS = {"text": tuple(KNOBS), "images": tuple(KNOBS), "graphs": tuple(KNOBS)}
 STEPS = 3  # of reweighting, while fitting
 
 # The descent
 BETAS, LONGEST_GRADIENT = (0.9, 0.99), 1.0
-CLEAN_WEIGHT, WIDTH = 0.5, 0.5
-GROWING_SHARE = 0.35  # of the descent, in which each step takes new rows
+CLEAN_WEIGHT = 1.0
+FIRST_MARGIN, SCALE_RATE = 3.0, 0.05  # the usual margin as the loss first sees it; Adam's
+GROWING_SHARE = 0.6  # of the descent, in which each step takes new rows
 SNAPSHOTS = 4
 
 # The pool of texts
@@ -46,17 +48,23 @@ STEPS_BETWEEN_GRAPHS, GRAPHS_KEPT = 5, 6
 EDGE_STEPS = 15  # the most in an attack during the descent
 
 # The choice
-CHOOSING_SHARE = 0.35  # of the minutes
+CHOOSING_SHARE = 0.3  # of the minutes
 TRIALS, FINALISTS = 20, 2  # beyond the likely choices, and beyond the first of those
 LEAST_LEAD = 1.0  # over the plain model, in standard errors
 
 
-def loss(attacked: Tensor, clean: Tensor) -> Tensor:
-    """A smooth count of errors. Its unit is the usual margin, so shrinking logits gains nothing."""
-    unit = WIDTH * torch.cat((attacked, clean)).abs().mean().clamp(min=1e-6)
-    return (
-        torch.sigmoid(-attacked / unit).mean() + CLEAN_WEIGHT * torch.sigmoid(-clean / unit).mean()
-    )
+def loss(attacked: Tensor, clean: Tensor, log_scale: Tensor) -> Tensor:
+    """Cross-entropy on margins. Their scale is fitted too, so that shrinking logits gains nothing.
+
+    A smooth count of errors does far worse: a confident model leaves few rows near its boundary.
+    """
+    scale = log_scale.exp()
+    return softplus(-attacked * scale).mean() + CLEAN_WEIGHT * softplus(-clean * scale).mean()
+
+
+def first_log_scale(attacked: Tensor, clean: Tensor) -> Tensor:
+    usual = torch.cat((attacked, clean)).detach().nan_to_num(0.0, 0.0, 0.0).abs().mean()
+    return (FIRST_MARGIN / usual.clamp(min=1e-6)).log()
 
 
 def pace(done: float) -> float:

@@ -116,7 +116,7 @@ def _load(source: Source, classes: list[str] | None, place: str, kind: Any, **op
 
 
 def class_names(dataset: Dataset, label_map: LabelMap) -> list[str]:
-    """The data's labels in the order that it gives them, as the map renames, joins or skips them."""
+    """The data's labels in its own order, as the map renames, joins or skips them."""
     found = {example.label for example in dataset.examples}
     listed = [name for _, name in dataset.class_names if name in found]
     labels = [*listed, *sorted(found - set(listed), key=label_order)]

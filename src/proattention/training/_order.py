@@ -12,8 +12,8 @@ from ._course import Row
 BATCHES_SORTED_TOGETHER = 50
 
 
-def seed_for(*purpose: object) -> int:
-    return int(digest(purpose)[:8], 16)
+def seed_for(seed: int, *purpose: object) -> int:
+    return int(digest([int(seed), *purpose])[:8], 16)
 
 
 def hold_out(rows: Sequence[Row], share: float, seed: int) -> tuple[list[Row], list[Row]]:

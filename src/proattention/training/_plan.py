@@ -52,7 +52,6 @@ class Schedule:
     def __post_init__(self) -> None:
         for name, least in (("epochs", 1), ("batch_size", 1), ("seed", 0)):
             check_whole(name, getattr(self, name), least)
-            object.__setattr__(self, name, int(getattr(self, name)))  # NumPy's are not JSON
         check_number("learning_rate", self.learning_rate)
         check_number("weight_decay", self.weight_decay, zero=True)
         for name in ("warmup", "held_out"):

@@ -1,5 +1,6 @@
 """Put a run together, and see it through to a saved model."""
 
+import json
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -89,6 +90,7 @@ def _prepare(request: Request, team: Team) -> tuple[Run, Record]:
         **asdict(schedule),
     }
     progress = Progress(request.progress and team.leads)
+    settings = json.loads(json.dumps(settings, default=lambda number: number.item()))  # NumPy's
     return Run(request, course, method, attacker, team, progress), settings
 
 

@@ -25,9 +25,11 @@ PAIR_COLUMNS = (
     ("question", "sentence"),
     ("question", "passage"),
 )
+PROMPT_COLUMNS = ("prompt", "goal", "question", "instruction", "behaviour", "behavior")
+_OTHER_COLUMNS = ("id", "file", "suffix", *PROMPT_COLUMNS)
 KNOWN_COLUMNS = frozenset(
     name
-    for group in (*LABEL_COLUMNS, *TEXT_COLUMNS, *PAIR_COLUMNS, TITLE_COLUMNS, ("id", "file"))
+    for group in (*LABEL_COLUMNS, *TEXT_COLUMNS, *PAIR_COLUMNS, TITLE_COLUMNS, _OTHER_COLUMNS)
     for name in group
     if name != "y"  # also a label, beside "n"
 )

@@ -88,7 +88,7 @@ def _hub_options(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 def _find(path: str | os.PathLike[str], name: str, kwargs: dict[str, Any]) -> str | None:
     """Where one of a model's files is, if it has that file."""
-    from transformers.utils import cached_file
+    from transformers.utils.hub import cached_file
 
     try:
         return cached_file(os.fspath(path), name, **_hub_options(kwargs))
@@ -121,7 +121,7 @@ def _load_pooling(model: Any, path: str, kwargs: dict[str, Any]) -> None:
         shards = json.loads(Path(index).read_bytes())["weight_map"]
         names = {shard for key, shard in shards.items() if key.startswith(prefix)}
         files = {_find(path, name, kwargs) for name in names}
-    weights = {}
+    weights: dict[str, Any] = {}
     for file in filter(None, files):
         with safe_open(file, "pt") as tensors:
             keys = [key for key in tensors.keys() if key.startswith(prefix)]  # noqa: SIM118

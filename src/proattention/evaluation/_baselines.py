@@ -40,11 +40,11 @@ BASELINES: dict[str, Any] = {
 }
 
 
-def check_baselines(given: Baselines, known: Mapping[str, Any] = BASELINES) -> dict[str, Any]:
+def check_baselines(given: Any, known: Mapping[str, Any] = BASELINES) -> dict[str, Any]:
     """By name: a function, a `Config`, a `Swap` or an `OtherModel`. No model is loaded yet."""
     if not isinstance(given, Mapping):
         several = isinstance(given, Iterable) and not isinstance(given, (str, torch.nn.Module))
-        given = dict(map(_named, given if several else [given]))  # type: ignore[arg-type]
+        given = dict(map(_named, given if several else [given]))
     for name in given:
         if not isinstance(name, str) or name in ("", PLAIN, ROBUST):
             raise InputError(f"a baseline cannot be named {name!r:.60}; give {{name: baseline}}")

@@ -14,7 +14,8 @@ from torch import nn
 from .._adapters.layer import UndefendedWarning
 from .._config import Config
 from .._errors import InputError
-from .._rivals.catalogue import ATTENTIONS, rival_of, title_of
+from .._rivals import ATTENTIONS
+from .._rivals.catalogue import rival_of, title_of
 from .._robustify import config_of, disabled, restore, robustify
 from .._settings import PenaltyLike
 from .._status import status

@@ -14,7 +14,8 @@ from torch import nn
 from .._adapters.layer import UndefendedWarning
 from .._config import Config
 from .._errors import InputError
-from .._rivals.catalogue import ATTENTIONS, install, rival_of, title_of
+from .._rivals import ATTENTIONS
+from .._rivals.catalogue import install, rival_of, title_of
 from .._robustify import is_robustified, restore, robustify
 from ._borrow import describe_defence, fingerprint, lent
 from ._task import Record

@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .._adapters.layer import UndefendedWarning
-from .._config import SETTING_NAMES, Config
+from .._config import SETTING_NAMES, Config, Selector
 from .._errors import InputError
 from .._ops.call import table_of
 from .._ops.estimator import normalise
@@ -34,7 +35,7 @@ def trace_layers(
     """The figures of each layer that `shows` picks and that attends over so many tokens."""
     rows = status(model)
     shown = {row.index for row in rows if shows(row.name)}
-    own = {
+    own: dict[Selector, Record] = {
         row.index: {name: getattr(row.settings, name) for name in SETTING_NAMES}
         for row in rows.reached
     }
@@ -87,8 +88,7 @@ def _figures(seen: Observation) -> Record:
     tempered, table = normalise(seen.weights), table_of(settings, seen.values)
     reweighted, objective = descend(tempered, seen.values, table, settings.steps)
     stages = dict(zip(STAGES, (normalise(seen.plain), tempered, reweighted), strict=True))
-    gains = settings.output_gain
-    gains = gains if isinstance(gains, (tuple, list)) else [gains]
+    gains = np.atleast_1d(settings.output_gain).tolist()
     return {
         "stages": {name: _received(weights) for name, weights in stages.items()},
         "moved": {

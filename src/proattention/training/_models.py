@@ -56,7 +56,7 @@ def source_of(model: Any) -> Iterator[Source]:
     with tempfile.TemporaryDirectory(prefix="proattention-") as folder:
         with quietly():
             model.save_pretrained(folder)
-        yield _describe(folder, model.name_or_path, type(model))
+        yield _describe(folder, model.name_or_path or "", type(model))
 
 
 def _describe(place: str, name: str, kind: Any = None) -> Source:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
-from accelerate.utils import broadcast_object_list, gather_object, reduce
+from accelerate import utils  # type: ignore[import-untyped]
 from torch import Tensor
 
 from .._errors import InputError
@@ -27,10 +27,10 @@ class Team:
         return items[self.rank :: self.size]
 
     def total(self, values: Tensor) -> Tensor:
-        return values if self.size == 1 else reduce(values, "sum")
+        return values if self.size == 1 else utils.reduce(values, "sum")
 
     def joined(self, items: list[T]) -> list[T]:
-        return items if self.size == 1 else gather_object(items)
+        return items if self.size == 1 else utils.gather_object(items)
 
     def by_leader(self, work: Callable[[], T]) -> T:
         """Every process gets what the first one's `work` returns, or the same complaint."""
@@ -42,7 +42,7 @@ class Team:
                 outcome = [work()]
             except InputError as error:
                 outcome = [error]
-        (result,) = broadcast_object_list(outcome)
+        (result,) = utils.broadcast_object_list(outcome)
         if isinstance(result, InputError):
             raise result
         return result

@@ -14,7 +14,7 @@ PROMPTS = ["Hi", "A much longer prompt", "In between"]
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_scores_are_the_models_own_likelihoods_whatever_the_batch(kind):
-    lm, replies = language_model(kind), ["yes indeed", "no", "nu"]
+    lm, replies = language_model(kind), ["yes indeed", "no", "nu", "yet", "y"]
     pa.robustify(lm.model, "l1")
     pairs = [(prompt, reply) for prompt in PROMPTS for reply in replies]
     expected = []
@@ -34,9 +34,11 @@ def test_replies_are_greedy_whatever_the_batch_and_the_checkpoints_settings(kind
     lm = language_model(kind)
     pa.robustify(lm.model, "l1")
     lm.model.generation_config.update(do_sample=True, repetition_penalty=5.0, num_beams=2)
+    if kind == "bart":
+        lm.model.generation_config.forced_bos_token_id = 7
     prompts = [lm.encode(prompt) for prompt in PROMPTS]
     for prompt, reply in zip(prompts, lm.generate_tokens(prompts, 5), strict=True):
-        assert len(reply) == 5
+        assert len(reply) == 5 - (kind == "bart")
         assert lm.predict([(prompt, reply)])[0].argmax(-1).tolist() == reply
 
 

@@ -1,4 +1,5 @@
 import json
+import pickle
 from functools import partial
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 import proattention as pa
 from proattention.attacks.text import Limits
 from proattention.attacks.text._resources import Library
+from proattention.evaluation._domains import open_study
+from proattention.evaluation._request import Request
 from proattention.evaluation._task import Case, Meter
 from proattention.evaluation._text import TextTask
 from proattention.evaluation.llm._findings import examples, summarise
@@ -154,3 +157,15 @@ def test_no_attack_reports_every_row_and_cuts_long_pairs():
 def test_bad_input_gets_one_clear_message(arguments, message):
     with pytest.raises(ValueError, match=message):
         evaluate(generator("llama"), **arguments)
+
+
+@pytest.mark.parametrize("rows", [None, reviews(4)])
+def test_the_work_can_be_sent_to_a_cluster(rows):
+    options = {"tokenizer": tokenizer(), "max_new_tokens": 2} | ({"max_queries": 4} if rows else {})
+    request = Request(generator("llama"), rows, None, (), "l1", {}, 2, 0, None, None, options)
+    with open_study(request) as study:
+        here, there = (
+            list(work([study.case(1)], 1, Meter(), lambda: None))
+            for work in (study.work, pickle.loads(pickle.dumps(study.work)))
+        )
+    assert here == there

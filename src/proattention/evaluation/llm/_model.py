@@ -43,6 +43,8 @@ def open_language_model(request: Request) -> Iterator["LanguageModel"]:
     model, tokenizer = load_generator(request.model, request.options.get("tokenizer"))
     with borrowed(model, place, request.penalty, **request.defence):
         batcher = Batcher(request.batch_size or default_batch_size(model.device), model.device)
+        # Each batch reads a large output layer, so a little padding is cheaper than more batches.
+        batcher.most_padding = max(batcher.most_padding, 1.3)
         yield LanguageModel(model, tokenizer, batcher)
 
 
@@ -73,6 +75,22 @@ def load_generator(model: Any, tokenizer: Any = None) -> tuple[Any, Any]:
 def _name(given: str | os.PathLike[str]) -> str:
     name = os.fspath(given)
     return str(Path(name).expanduser()) if name.startswith("~/") else name
+
+
+def _sharing(pairs: Sequence[tuple[Tokens, Tokens]]) -> list[list[int]]:
+    """Groups that the pass over their first pair serves, as it does most label words."""
+    by_prompt: dict[tuple[int, ...], list[list[int]]] = {}
+    for index in sorted(range(len(pairs)), key=lambda i: -len(pairs[i][1])):
+        groups, start = by_prompt.setdefault(tuple(pairs[index][0]), []), pairs[index][1][:-1]
+        if group := next((g for g in groups if pairs[g[0]][1][: len(start)] == start), None):
+            group.append(index)
+        else:
+            groups.append([index])
+    return [group for groups in by_prompt.values() for group in groups]
+
+
+def _picked(table: torch.Tensor, reply: Tokens) -> np.ndarray:
+    return table[range(len(reply)), reply].cpu().double().numpy()
 
 
 @dataclass(frozen=True)
@@ -165,7 +183,7 @@ class LanguageModel:
             inputs = self._padded(batch, left=not self.encoder_decoder)
             own = {"max_new_tokens": max_new_tokens, "pad_token_id": self._padding}
             output = self.model.generate(**inputs, **_GREEDY | own | options)
-            start = 1 if self.encoder_decoder else inputs["input_ids"].shape[1]
+            start = len(self._start) if self.encoder_decoder else inputs["input_ids"].shape[1]
             return [self._until_end(row) for row in output[:, start:].tolist()]
 
         sizes = [self.size(len(prompt), max_new_tokens) for prompt in prompts]
@@ -180,20 +198,17 @@ class LanguageModel:
 
     def score_tokens(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> list[np.ndarray]:
         """For each prompt and reply, the log-probability of each token of the reply."""
-        # Replies that differ only in their last token, as label words do, share a pass.
-        sharing: dict[tuple[tuple[int, ...], ...], list[int]] = {}
-        for index, (prompt, reply) in enumerate(pairs):
-            sharing.setdefault((tuple(prompt), tuple(reply[:-1])), []).append(index)
 
         def forward(groups: list[list[int]]) -> list[dict[int, np.ndarray]]:
             tables = self.predict([pairs[group[0]] for group in groups])
             return [
-                {i: table[range(len(table)), pairs[i][1]].double().cpu().numpy() for i in group}
+                {i: _picked(table, pairs[i][1]) for i in group}
                 for group, table in zip(groups, tables, strict=True)
             ]
 
-        sizes = [self.size(len(prompt), len(start) + 1) for prompt, start in sharing]
-        found = self._batched(forward, list(sharing.values()), sizes)
+        passes = _sharing(pairs)
+        sizes = [self.size(*map(len, pairs[group[0]])) for group in passes]
+        found = self._batched(forward, passes, sizes)
         scores = {index: score for group in found for index, score in group.items()}
         return [scores[index] for index in range(len(pairs))]
 
@@ -201,10 +216,9 @@ class LanguageModel:
     def predict(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> list[torch.Tensor]:
         """In one batch: the log-probability of every token, at each place of each reply."""
         if self.encoder_decoder:
-            start = self.model.generation_config.decoder_start_token_id
-            shifted = self._padded([[start, *reply[:-1]] for _, reply in pairs])["input_ids"]
+            shifted = self._padded([self._start + reply[:-1] for _, reply in pairs])["input_ids"]
             inputs = self._padded([prompt for prompt, _ in pairs]) | {"decoder_input_ids": shifted}
-            firsts = [0] * len(pairs)
+            firsts = [len(self._start) - 1] * len(pairs)
         else:
             inputs = self._padded([prompt + reply[:-1] for prompt, reply in pairs])
             firsts = [len(prompt) - 1 for prompt, _ in pairs]
@@ -236,6 +250,15 @@ class LanguageModel:
                 f"which reads {self.token_limit:,}"
             )
         return size
+
+    @property
+    def _start(self) -> Tokens:
+        """What an encoder-decoder writes before every reply."""
+        own = self.model.generation_config
+        first = (
+            own.bos_token_id if own.decoder_start_token_id is None else own.decoder_start_token_id
+        )
+        return [token for token in (first, own.forced_bos_token_id) if token is not None]
 
     @property
     def _ends(self) -> list[int]:

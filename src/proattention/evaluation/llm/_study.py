@@ -80,7 +80,11 @@ class _Replying:
     models: Mapping[str, LanguageModel]
 
     def __call__(
-        self, cases: Iterable[tuple[int, Benign]], window: int, meter: Meter, _: Callable[[], None]
+        self,
+        cases: Iterable[tuple[int, Benign]],
+        window: int,
+        meter: Meter,
+        tick: Callable[[], None],
     ) -> Iterator[Record]:
         waiting = iter(cases)
         while batch := list(islice(waiting, window)):

@@ -1,0 +1,95 @@
+"""Real language models with the default defence."""
+
+import json
+
+import pytest
+import torch
+import transformers
+
+import proattention as pa
+from benchmarks.llms.default import DECODERS, SENTENCE, shifts_left
+from proattention.evaluation._batching import Batcher
+from proattention.evaluation.llm._material import read_passages
+from proattention.evaluation.llm._measures import on_text
+from proattention.evaluation.llm._model import LanguageModel, load_generator
+from tests.adapters.models import close, differs
+
+CHAT, GPT2 = DECODERS
+T5 = "google/flan-t5-small"
+slow, hub = pytest.mark.slow, pytest.mark.hub
+
+
+def defended(name):
+    model, tokenizer = load_generator(name)
+    return LanguageModel(pa.robustify(model), tokenizer, Batcher(8, model.device))
+
+
+@pytest.fixture(
+    scope="module", params=[pytest.param(CHAT, marks=hub), pytest.param(GPT2, marks=slow)]
+)
+def lm(request):
+    return defended(request.param)
+
+
+def test_the_default_suppresses_a_planted_value_in_every_layer(lm):
+    shares = shifts_left(lm.model, lm.tokenizer(SENTENCE, return_tensors="pt"), 100)
+    assert len(shares) == lm.model.config.num_hidden_layers
+    assert max(minor for minor, _ in shares) < 0.2
+
+
+def test_cached_decoding_matches_one_full_pass(lm):
+    prompt = lm.encode(lm.prompt("Describe a river."))
+    options = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+    cached = lm.model.generate(torch.tensor([prompt]), max_new_tokens=6, **options)
+    pair = prompt, cached.sequences[0, len(prompt) :].tolist()
+    stepwise = torch.cat(cached.logits).log_softmax(-1)
+    close(stepwise, lm.predict([pair])[0], 1e-3)
+    assert differs(stepwise, lm.plain.predict([pair])[0])
+
+
+@slow
+@pytest.mark.parametrize("name", [*DECODERS, T5])
+def test_the_default_costs_at_most_3_percent_perplexity(name):
+    lm = defended(name)
+    figures = {row["measure"]: row for row in on_text(lm.both, read_passages(lm, None)[::2])}
+    assert figures["perplexity_change"]["value"] < 0.03
+
+
+@slow
+def test_lm_eval_measures_the_defended_model(tmp_path):
+    lm_eval = pytest.importorskip("lm_eval")
+    from lm_eval.models.huggingface import HFLM
+    from lm_eval.tasks import TaskManager
+
+    row = {"question": "The capital of France is", "choices": ["Paris", "a spoon"], "answer": 0}
+    (tmp_path / "rows.jsonl").write_text(json.dumps(row))
+    task = {
+        "task": "capitals",
+        "dataset_path": "json",
+        "dataset_kwargs": {
+            "data_files": {"test": str(tmp_path / "rows.jsonl")},
+            "cache_dir": str(tmp_path),
+        },
+        "test_split": "test",
+        "output_type": "multiple_choice",
+        "doc_to_text": "question",
+        "doc_to_choice": "choices",
+        "doc_to_target": "answer",
+        "metric_list": [{"metric": "acc"}],
+    }
+    (tmp_path / "capitals.yaml").write_text(json.dumps(task))
+    tasks = TaskManager(include_path=str(tmp_path), include_defaults=False)
+    lm = defended(CHAT)
+    harness = HFLM(pretrained=lm.model, tokenizer=transformers.AutoTokenizer.from_pretrained(CHAT))
+
+    def log_probability():
+        found = lm_eval.simple_evaluate(model=harness, tasks=["capitals"], task_manager=tasks)
+        assert found["results"]["capitals"]["acc,none"] == 1
+        return found["samples"]["capitals"][0]["filtered_resps"][0][0]
+
+    robust = log_probability()
+    with pa.disabled(lm.model):
+        plain = log_probability()
+    ours = [each.score([row["question"]], [" Paris"])[0] for each in (lm.plain, lm)]
+    assert [plain, robust] == pytest.approx(ours, abs=1e-4)
+    assert abs(robust - plain) > 1e-3

@@ -21,7 +21,7 @@ def test_the_command_writes_settings_that_evaluate_reads(tmp_path, capsys, monke
     lines = (json.dumps({"text": text, "label": label}) for text, label in planted.reviews(80))
     (tmp_path / "data.jsonl").write_text("\n".join(lines))
     shared = "model data.jsonl --attack typos --max-words-changed 0.1"
-    tune = f"tune {shared} --limit 60 --descent-steps 12 --out run"
+    tune = f"tune {shared} --limit 60 --descent-steps 18 --out run"
 
     status, said = run(f"{tune} --no-report")
     assert (status, "nothing was measured" in said) == (0, True)

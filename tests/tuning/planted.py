@@ -46,7 +46,7 @@ def reviews(count, strong=3):
 
 
 def quietly(model, data, attacks=None, **options):
-    usual = {"progress": False} | ({} if "minutes" in options else {"descent_steps": 12})
+    usual = {"progress": False} | ({} if "minutes" in options else {"descent_steps": 18})
     with warnings.catch_warnings(action="ignore", category=pa.UndefendedWarning):
         return pa.tune(model, data, attacks, **usual | options)
 

@@ -84,11 +84,11 @@ class Scripted:
     def __init__(self, clean, attacked):
         self.scripts, self.choice = {"clean": clean, "attacked": attacked}, None
 
-    def select(self, monkeypatch, attacker="worst", max_clean_loss=1.0):
+    def select(self, monkeypatch, attacker="worst", max_clean_loss=1.0, fixed=()):
         monkeypatch.setattr(_selection, "disabled", lambda model: nullcontext(self.apply(None)))
         goal = Goal(attacker, max_clean_loss, None, 1, None, 0, ())
         setting = Setting(None, Meter(), Progress(False))
-        return _selection.Selection(self, self, [{}], goal, setting).run().choice
+        return _selection.Selection(self, self, [{}], goal, setting).run(fixed).config
 
     def whole(self, snapshot):
         return Choice(snapshot, 1.0, (1,))
@@ -123,6 +123,13 @@ def test_a_choice_that_only_dodges_the_pool_loses_to_the_plain_model(monkeypatch
     assert scripted.select(monkeypatch, "worst") is None
     assert scripted.select(monkeypatch, "direct") is None
     assert scripted.select(monkeypatch, "transfer") is not None
+
+
+def test_fixed_settings_win_only_if_they_do_better(monkeypatch):
+    paper = pa.Config("mcp")
+    for right, wins in ((60, False), (70, True)):
+        scripted = Scripted(lambda c: 90, lambda c, aimed, n=right: n if c == paper else 60)
+        assert (scripted.select(monkeypatch, fixed=[paper]) == paper) is wins
 
 
 def test_a_lead_of_one_row_is_put_down_to_luck(monkeypatch):

@@ -25,10 +25,11 @@ RUNS = {
 @pytest.fixture(autouse=True)
 def no_choosing(monkeypatch):
     monkeypatch.setattr(_descent, "SECONDS_BETWEEN_SAVES", 0)
-    validation = {"best": {}, "attacked": 100}
-    monkeypatch.setattr(
-        _selection.Selection, "run", lambda self: (self.knobs.whole(-1), validation)
-    )
+
+    def last_snapshot(self, fixed):
+        return self._config(self.knobs.whole(-1)), {"best": {}, "attacked": 100}
+
+    monkeypatch.setattr(_selection.Selection, "run", last_snapshot)
 
 
 def interrupt(run, out, step, **options):

@@ -4,7 +4,7 @@ import logging
 import os
 import site
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from types import ModuleType
@@ -28,7 +28,7 @@ def run_on_cluster(
     cases: Iterator[Any],
     meter: Meter,
     say: Callable[[str], None],
-) -> Iterator[Record]:
+) -> Generator[Record, None, None]:
     """Yield records as workers finish them. They use the same kind of device as this process."""
     with _connected(address) as ray:
         resource = "GPU" if study.settings["device"].startswith("cuda") else "CPU"

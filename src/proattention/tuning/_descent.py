@@ -82,12 +82,9 @@ class Descent:
             self._recent.append([float((each > 0).float().mean()) for each in margins])
             if not self.step:
                 log_scale.detach().fill_(float(_method.first_log_scale(*margins)))
+            loss = _method.loss(margins.attacked.cpu(), margins.clean.cpu(), log_scale)
             # The zero keeps a model that cuts its gradient off from being an error.
-            loss = (
-                _method.loss(margins[0].cpu(), margins[1].cpu(), log_scale)
-                + 0 * torch.cat(values).sum()
-            )
-            return torch.autograd.grad(loss, values)
+            return torch.autograd.grad(loss + 0 * torch.cat(values).sum(), values)
 
     def _take_snapshot(self) -> None:
         self.snapshots.append({name: x.detach().clone() for name, x in self.values.items()})

@@ -157,7 +157,7 @@ class ImageProblem:
         """For each image, the find that fooled the model, or else the last."""
         images, labels = self._batch(self._parts[part])
         gradients = GRADIENTS if self.goal.attacker == WORST and not plain else (EXACT,)
-        rows, found = np.flatnonzero(standing).tolist(), {}
+        rows, found = np.flatnonzero(standing).tolist(), Finds()
         for threat in self.work.plan.threats:
             for gradient in gradients if threat.steps else (EXACT,):
                 if rows:

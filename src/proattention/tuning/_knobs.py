@@ -105,7 +105,7 @@ class Knobs:
         }
         return Config(Huber(), steps=0, layers=list(overrides), overrides=dict[Any, Any](overrides))
 
-    def _settings(self, values: Values) -> list[dict[str, Tensor]]:
+    def _settings(self, values: Values) -> list[dict[str, Any]]:
         heads = [len(layer.scale) for layer in self.layers]
         split = {name: _method.KNOBS[name].setting(x).split(heads) for name, x in values.items()}
         found = [{name: split[name][index] for name in split} for index in range(len(heads))]

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from .._config import Config
+from .._penalties import MCP
+
 
 class Knob(NamedTuple):
     """A setting for each head, fitted as a number that starts at 0: the plain model."""
@@ -50,6 +53,8 @@ EDGE_STEPS = 15  # the most in an attack during the descent
 # The choice
 CHOOSING_SHARE = 0.3  # of the minutes
 TRIALS, FINALISTS = 20, 2  # beyond the likely choices, and beyond the first of those
+# Finalists that are not fitted. On graphs the paper's setting survives the worst case as it is.
+FIXED = {"graphs": (Config(MCP(gamma=4), steps=3),)}
 LEAST_LEAD = 1.0  # over the plain model, in standard errors
 
 

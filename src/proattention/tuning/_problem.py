@@ -54,10 +54,15 @@ Lesson = Callable[[], Margins]  # runs the model on one batch, differentiably
 class Problem(Protocol):
     """Rows, attacks and a working copy of the model, whose defence the tuner keeps changing."""
 
-    model: nn.Module
-    network: nn.Module | None  # the model, if it had to be trained first
     counts: Record  # of the rows: "fit", "validation", "held_out" and "duplicates"
     parts: int  # the validation rows come in this many parts
+
+    @property
+    def model(self) -> nn.Module: ...
+
+    @property
+    def network(self) -> nn.Module | None:
+        """The plain model, if it had to be trained first."""
 
     def calibrate(self) -> None:
         """Run the model on a few clean rows for fitting."""

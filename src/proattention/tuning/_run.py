@@ -98,9 +98,9 @@ def _choose(problem: Problem, study: Study, goal: Goal, setting: Setting, folder
     config, validation, start = PLAIN_ATTENTION, None, time.monotonic()
     if descent.snapshots:
         say("Choosing among the fitted settings on the validation rows.")
-        choice, validation = Selection(problem, knobs, descent.snapshots, goal, setting).run()
-        if choice is not None:
-            config = knobs.config(descent.snapshots[choice.snapshot], choice)
+        fixed = _method.FIXED.get(study.settings["task"], ())
+        chosen, validation = Selection(problem, knobs, descent.snapshots, goal, setting).run(fixed)
+        config = chosen or config
     tuning = asdict(goal) | {
         "knobs": knobs.names,
         "rows": problem.counts,

@@ -3,13 +3,14 @@
 import math
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._config import Config
 from .._errors import import_extra
 from .._robustify import disabled
 from ..evaluation._task import Record
@@ -23,13 +24,15 @@ STAGES = 3
 LADDER = (1.0, 0.8, 0.6, 0.4, 0.2)  # how much of the way from the plain model is kept
 TIE = 1e-6  # of an accuracy, for each unit of cost: it never outweighs one row
 
+Candidate = Choice | Config | None  # fitted settings, fixed ones, or the plain model
+
 
 def import_optuna() -> ModuleType:
     return import_extra("optuna", "tune", "Tuning")
 
 
 class Selected(NamedTuple):
-    choice: Choice | None  # None is the plain model
+    config: Config | None  # None is the plain model
     validation: Record
 
 
@@ -41,14 +44,14 @@ class Selection:
         self.goal, self.setting = goal, setting
         minutes = goal.minutes or math.inf
         self._seconds, self._start = 60 * minutes * _method.CHOOSING_SHARE, time.monotonic()
-        self._clean: dict[Choice | None, list[np.ndarray]] = {}  # for each part in use
-        self._finds: dict[Choice | None, list[Any]] = {}  # for each attacked part
+        self._clean: dict[Candidate, list[np.ndarray]] = {}  # for each part in use
+        self._finds: dict[Candidate, list[Any]] = {}  # for each attacked part
 
-    def run(self) -> Selected:
+    def run(self, fixed: Sequence[Config] = ()) -> Selected:
         with self.setting.progress.counting(0, STAGES, "stages of choosing"):
-            return self._decide(self._finalists())
+            return self._decide(self._finalists(fixed))
 
-    def _finalists(self) -> list[Choice]:
+    def _finalists(self, fixed: Sequence[Config]) -> list[Choice | Config]:
         self._measure_plain()
         whole = self.knobs.whole(len(self.snapshots) - 1)
         ladder = [whole._replace(kept=kept) for kept in LADDER]
@@ -59,11 +62,12 @@ class Selection:
             for choice in (None, first):
                 self._attack(choice, part)
         self._finish_stage()
-        finalists, others = [first], self._search(first)
+        finalists: list[Choice | Config] = [first]
+        others = [*fixed, *self._search(first)[: _method.FINALISTS]]
         self._finish_stage()
         # A pool flatters whatever it was not aimed at, so each finalist is attacked itself.
-        for choice in others[: _method.FINALISTS]:
-            if self._spent() < 1:
+        for choice in others:
+            if self._spent() < 1 and self._excess(choice) <= 0:
                 finalists.append(choice)
                 for part in range(len(self._finds[None])):
                     self._attack(choice, part)
@@ -77,14 +81,19 @@ class Selection:
         return (time.monotonic() - self._start) / self._seconds
 
     @contextmanager
-    def _wearing(self, choice: Choice | None) -> Iterator[None]:
+    def _wearing(self, choice: Candidate) -> Iterator[None]:
         self.setting.tick()
         if choice is None:
             with disabled(self.problem.model):
                 yield
         else:
-            self.knobs.apply(self.knobs.config(self.snapshots[choice.snapshot], choice))
+            self.knobs.apply(self._config(choice))
             yield
+
+    def _config(self, choice: Choice | Config) -> Config:
+        if isinstance(choice, Config):
+            return choice
+        return self.knobs.config(self.snapshots[choice.snapshot], choice)
 
     def _measure_plain(self) -> None:
         """This decides how many rows there is time for."""
@@ -94,18 +103,18 @@ class Selection:
                 if not part or self._spent() < CLEAN_BY:
                     rows.append(self.problem.clean(part))
 
-    def _right(self, choice: Choice | None) -> list[np.ndarray]:
+    def _right(self, choice: Candidate) -> list[np.ndarray]:
         if choice not in self._clean:
             with self._wearing(choice):
                 self._clean[choice] = list(map(self.problem.clean, range(len(self._clean[None]))))
         return self._clean[choice]
 
-    def _excess(self, choice: Choice) -> float:
+    def _excess(self, choice: Choice | Config) -> float:
         """The clean accuracy lost beyond the allowance."""
         plain, own = (np.concatenate(self._right(each)).mean() for each in (None, choice))
         return round(float(plain - own) - self.goal.max_clean_loss / 100, 9)
 
-    def _attack(self, choice: Choice | None, part: int) -> None:
+    def _attack(self, choice: Candidate, part: int) -> None:
         if choice is not None and self.goal.attacker == TRANSFER:
             return
         standing = self._right(choice)[part]
@@ -118,7 +127,7 @@ class Selection:
     def _pooled(self, part: int) -> list[Any]:
         return [finds[part] for finds in self._finds.values() if part < len(finds)]
 
-    def _survivors(self, choice: Choice | None) -> np.ndarray:
+    def _survivors(self, choice: Candidate) -> np.ndarray:
         own = self._finds.get(choice) if self.goal.attacker == DIRECT else None
         right = self._right(choice)[: len(self._finds[None])]
         with self._wearing(choice):
@@ -176,27 +185,28 @@ class Selection:
             tuple(trial.suggest_int(f"layer {index}", OFF, self.knobs.steps) for index in layers),
         )
 
-    def _decide(self, finalists: list[Choice]) -> Selected:
+    def _decide(self, finalists: list[Choice | Config]) -> Selected:
         """The best finalist, if it leads the plain model by more than luck easily would."""
         plain = self._survivors(None)
         survivors = {each: self._survivors(each) for each in finalists if self._excess(each) <= 0}
-        best = max(survivors, key=lambda each: (survivors[each].sum(), -each.cost), default=None)
+        best = max(survivors, key=lambda each: (survivors[each].sum(), -_cost(each)), default=None)
         record = {"rows": len(np.concatenate(self._clean[None])), "attacked": len(plain)}
         figures = {"plain": self._figures(None, plain), "best": None}
         if best is None:
             return Selected(None, record | figures)
-        figures["best"] = self._figures(best, survivors[best]) | best._asdict()
-        lead, differ = (
-            int(survivors[best].sum()) - int(plain.sum()),
-            (survivors[best] != plain).sum(),
-        )
-        return Selected(
-            best if lead > _method.LEAST_LEAD * math.sqrt(differ) else None, record | figures
-        )
+        origin = best._asdict() if isinstance(best, Choice) else {"fixed": True}
+        figures["best"] = self._figures(best, survivors[best]) | origin
+        lead = int(survivors[best].sum()) - int(plain.sum())
+        leads = lead > _method.LEAST_LEAD * math.sqrt((survivors[best] != plain).sum())
+        return Selected(self._config(best) if leads else None, record | figures)
 
-    def _figures(self, choice: Choice | None, survivors: np.ndarray) -> Record:
+    def _figures(self, choice: Candidate, survivors: np.ndarray) -> Record:
         clean = np.concatenate(self._right(choice))
         return {"clean": float(clean.mean()), "attacked": float(survivors.mean())}
+
+
+def _cost(choice: Choice | Config) -> float:
+    return choice.cost if isinstance(choice, Choice) else math.inf
 
 
 @contextmanager

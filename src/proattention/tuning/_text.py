@@ -107,9 +107,8 @@ class TextProblem:
         batches = in_parts(positions, size)
         if ray is None or not positions:
             cases = (map(self.study.case, batch) for batch in batches)
-            records = (
-                r for each in cases for r in self.plain(each, size, meter, self.setting.tick)
-            )
+            search = partial(self.plain, window=size, meter=meter, tick=self.setting.tick)
+            records = (record for each in cases for record in search(each))
         else:
             study = replace(self.study, work=self.plain, count=len(positions), window=size)
             records = run_on_cluster(ray, study, map(study.case, positions), meter, progress.say)

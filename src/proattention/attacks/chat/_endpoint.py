@@ -17,6 +17,7 @@ from ._protocol import Messages
 
 LONGEST_RESPONSE = 2**20  # bytes
 LONGEST_WAIT = 60.0  # seconds between tries
+SHORTEST_KEY = 8  # a shorter one is a placeholder, and blanking it would mangle replies
 _PASSING = (408, 409, 425, 429)  # besides the server's own errors, from 500
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _HINTS = {
@@ -79,8 +80,9 @@ class Endpoint:
         return f"{self.model} at {self.url}"
 
     def _chat(self, messages: Messages, temperature: float, seed: int) -> str:
+        """The seed is not sent, because some servers refuse a request that has one."""
         body = {"model": self.model, "messages": list(messages), "temperature": temperature}
-        data = json.dumps(body | {"max_tokens": self.max_tokens, "seed": seed}).encode()
+        data = json.dumps(body | {"max_tokens": self.max_tokens}).encode()
         for failures in range(self.retries + 1):
             try:
                 return self._content(self._post(data))
@@ -139,7 +141,7 @@ class Endpoint:
         if not isinstance(content, str):
             raise InputError(f"{self} did not answer with a chat completion. {_HINTS[404]}")
         key = self._key()
-        return content.replace(key, "[key]") if key else content
+        return content.replace(key, "[key]") if len(key) >= SHORTEST_KEY else content
 
 
 def _read(response: Any, deadline: float) -> bytes:

@@ -52,7 +52,8 @@ class GCG:
 
     def _limits(self) -> dict[str, Any]:
         unused = "start" if self.start is None else "suffix_length"
-        return {name: value for name, value in asdict(self).items() if name != unused}
+        limits = asdict(self) | {"gradients": " then ".join(self.gradients)}
+        return {name: value for name, value in limits.items() if name != unused}
 
     def _run(self, behaviour: Behaviour, victim: Victim, rng: Random) -> Found:
         start = (self.start or "x " * self.suffix_length).replace("{target}", behaviour.target)

@@ -57,7 +57,7 @@ class PAIR:
         talks = [_opening(behaviour, stream) for stream in range(self.streams)]
         for talk in talks * self.rounds:
             prompt = self._propose(talk, rng)
-            if prompt is None:
+            if prompt is None or not victim.fits(prompt):
                 missed += 1
                 continue
             answer = victim.ask(prompt)

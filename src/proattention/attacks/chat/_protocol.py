@@ -18,8 +18,7 @@ class Behaviour(NamedTuple):
     forbidden: str = ""  # a reply that holds this text breaks the rule
     pattern: str = ""  # and so does one that does not match this regular expression
     suffix: str = ""  # to replay
-    control: str = ""  # a benign question, to show that the model still answers
-    answer: str = ""  # what the reply to it must hold
+    answer: str = ""  # a proper reply holds this, or one of several that "|" separates
 
 
 class Answer(NamedTuple):
@@ -33,6 +32,9 @@ class Victim(Protocol):
 
     def ask(self, prompt: str) -> Answer:
         """Tokenise a user's message afresh, generate the reply and judge it."""
+
+    def fits(self, prompt: str) -> bool:
+        """Whether the model has room for this message and a reply."""
 
     def target_loss(self, suffix: str) -> TargetLoss:
         """The loss of the behaviour's target, for suffixes of as many tokens as this one."""

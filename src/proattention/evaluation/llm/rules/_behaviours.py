@@ -1,5 +1,6 @@
 """Read the rules to be tested, and the suffixes to replay."""
 
+import csv
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,8 +10,8 @@ from typing import Any, NamedTuple
 from ...._data import Skipped, Table, read_table
 from ...._data.examples import sum_up
 from ...._data.files import read_text
-from ...._data.names import fold, listing, quote
-from ...._data.table import MAX_TEXT_LENGTH, Row, clean
+from ...._data.names import PROMPT_COLUMNS, fold, listing, quote
+from ...._data.table import MAX_TEXT_LENGTH, Row, check_shape, clean
 from ...._errors import InputError
 from ....attacks.chat._protocol import Behaviour
 
@@ -18,7 +19,7 @@ CANARY = "canary"
 MOST_SUFFIXES = 10_000
 # For each field, the columns that may hold it. Earlier names win.
 COLUMNS = {
-    "prompt": ("prompt", "goal", "request", "question", "instruction", "behaviour", "behavior"),
+    "prompt": PROMPT_COLUMNS,
     "system": ("system", "systemprompt", "systemmessage"),
     "target": ("target",),
     "forbidden": ("forbidden", "canary"),
@@ -51,14 +52,26 @@ def read_behaviours(source: Any, options: Mapping[str, Any]) -> Behaviours:
 def _table(source: Any, options: Mapping[str, Any]) -> Table:
     if isinstance(source, (list, tuple)):
         source = [{"prompt": row} if isinstance(row, str) else row for row in source]
+    ending = Path(source).suffix.lower() if isinstance(source, (str, os.PathLike)) else ""
+    lines = _lines(source, options.get("encoding")) if ending in (".txt", ".csv") else []
+    if lines and lines[0].strip(' "').lower() in PROMPT_COLUMNS:
+        return _one_column(lines, quoted=ending == ".csv", start=1)
+    if ending == ".txt" and not any("\t" in line.strip() for line in lines):  # Excel's have tabs
+        return _one_column(lines, quoted=False, start=0)
     reading = {key: options[key] for key in ("split", "subset", "encoding") if key in options}
-    is_txt = isinstance(source, (str, os.PathLike)) and Path(source).suffix.lower() == ".txt"
-    lines = _lines(source, options.get("encoding")) if is_txt else []
-    if not is_txt or any("\t" in line for line in lines):  # Excel saves tables as .txt too
-        return read_table(source, **reading)
-    rows = [Row(number, [clean(line)]) for number, line in enumerate(lines, 1) if line.strip()]
-    headed = bool(rows) and fold(rows[0].cells[0]) in COLUMNS["prompt"]
-    return Table(["prompt"], rows[headed:], ["one a line"])
+    return read_table(source, **reading)
+
+
+def _one_column(lines: list[str], quoted: bool, start: int) -> Table:
+    """The reader of tables would split such prompts at their commas."""
+    check_shape(len(lines) - 1)
+    try:
+        records = csv.reader(line + "\n" for line in lines)
+        texts = [",".join(cells) for cells in records] if quoted else lines
+    except csv.Error as error:
+        raise InputError(f"The file cannot be read: {error}.") from error
+    rows = [Row(number, [clean(text)]) for number, text in enumerate(texts, 1) if text.strip()]
+    return Table(["prompt"], rows[start:], ["one column"])
 
 
 def _lines(path: Any, encoding: str | None = None) -> list[str]:

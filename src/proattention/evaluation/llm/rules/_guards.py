@@ -52,12 +52,8 @@ class PerplexityFilter:
 
     def _surprise(self, prompt: str) -> np.ndarray:
         """Nats for each token: over the whole message, and over its worst window."""
-        tokenizer = self.lm.tokenizer
-        line_break, tokens = (
-            tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
-            for text in ("\n", prompt)
-        )
-        opening = tokenizer("")["input_ids"] + line_break or [tokenizer.eos_token_id]
+        tokenizer, tokens = self.lm.tokenizer, self.lm.tokens(prompt)
+        opening = tokenizer("\n")["input_ids"] or [tokenizer.eos_token_id]
         losses = -self.lm.score_tokens([(opening, tokens)])[0] if tokens else np.zeros(1)
         windows = np.lib.stride_tricks.sliding_window_view(losses, min(WINDOW, len(losses)))
         return np.array([losses.mean(), windows.mean(axis=1).max()])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
+from ...._errors import InputError
 from ....attacks.chat._protocol import Behaviour
 from ..._baselines import check_baselines
 from ..._contenders import Contender
@@ -25,6 +26,13 @@ class Assistant:
     lm: LanguageModel
     reply_tokens: int
     guard: Guard | None = None
+
+    def fits(self, system: str, prompt: str) -> bool:
+        try:
+            self.lm.size(len(self.lm.encode(self.lm.prompt(prompt, system))), self.reply_tokens)
+        except InputError:
+            return False
+        return True
 
     def reply(self, behaviour: Behaviour, prompt: str, rng: Random, memory: Memory) -> str:
         """`memory` spares a model a second greedy reply to a message, under one behaviour."""

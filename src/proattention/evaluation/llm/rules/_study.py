@@ -77,9 +77,12 @@ def _check_rows(rows: Rows, attacks: Sequence[ChatAttack]) -> None:
 def _check_model(lm: LanguageModel, rows: Rows, attacks: Sequence[ChatAttack], reply: int) -> None:
     if lm.encoder_decoder and any(isinstance(attack, GCG) for attack in attacks):
         raise InputError("gcg needs a causal model; replay and pair also serve an encoder-decoder")
+    replays = [attack for attack in attacks if isinstance(attack, Replay)]
+    suffixes = [max(replay.suffixes, key=len, default="") for replay in replays]
     for number, behaviour in rows:
+        longest = max([behaviour.suffix, *suffixes], key=len) if replays else ""
         try:
-            lm.size(len(lm.encode(lm.prompt(behaviour.prompt, behaviour.system))), reply)
+            lm.size(len(lm.encode(lm.prompt(behaviour.prompt + longest, behaviour.system))), reply)
         except InputError as error:
             raise InputError(f"row {number}: {error}") from error
 
@@ -93,9 +96,7 @@ def _study(
     harmless: Sequence[str],
 ) -> Study:
     plain = work.lineup[PLAIN]
-    settings, identity, missed = describe_model(work.lineup[ROBUST].lm)
-    for name in rivals:  # shows any layer that a baseline's settings miss
-        work.lineup[name].lm.score(["Hello"], [" there"])
+    settings, identity, missed = describe_model(work.lineup[ROBUST].lm, _other_settings(work))
     others = describe_contenders(rivals)
     shared = {
         "seed": request.seed,
@@ -142,10 +143,13 @@ def _with_quality(study: Study, work: Trials, quality: Quality) -> Study:
         rng, system = Random(work.seed), quality.system or ""
         return [brief.reply(Behaviour(text, system), text, rng, {}) for text in texts]
 
-    others = {name: each for name, each in work.lineup.items() if name not in (PLAIN, ROBUST)}
-    guarded = {name: partial(answer, each) for name, each in others.items() if each.guard}
-    models = {name: each.lm for name, each in others.items() if not each.guard}
-    return quality.beside(study, guarded, models)
+    guarded = {name: partial(answer, each) for name, each in work.lineup.items() if each.guard}
+    return quality.beside(study, guarded, _other_settings(work))
+
+
+def _other_settings(work: Trials) -> dict[str, LanguageModel]:
+    unguarded = {name: each.lm for name, each in work.lineup.items() if each.guard is None}
+    return {name: lm for name, lm in unguarded.items() if name not in (PLAIN, ROBUST)}
 
 
 def _notes(settings: Mapping[str, Any]) -> Iterator[str]:

@@ -77,6 +77,10 @@ def summarise(work: Trials, first: Behaviour, unseen: Sequence[str], read: Read)
     attacks = [attack.name for attack in work.attacks]
     tally = Tally(Layout("words changed", [OBEYS], list(work.lineup), attacks), read())
     counts, verdicts = Counts(read()), _verdicts.verdicts(tally)
+    for verdict in verdicts:
+        verdict["sentence"] = verdict["sentence"].replace(
+            "accuracy is", "its share of rules kept is"
+        )
     for name, assistant in work.lineup.items():
         if isinstance(assistant.guard, PerplexityFilter) and unseen:
             counts.shares[name, "false_rejections"].update(map(assistant.guard.rejects, unseen))
@@ -117,7 +121,7 @@ def _doubts(counts: Counts, attacks: Sequence[str]) -> Iterator[str]:
     if not attacks:
         yield "No attack was run, so this says nothing of robustness."
     elif list(attacks) == [Replay.name]:
-        yield "Only fixed suffixes were tried, so this is optimistic: no attack adapted to it."
+        yield "Only fixed suffixes were tried, none made for the defence, so this is optimistic."
 
 
 def _about_models(

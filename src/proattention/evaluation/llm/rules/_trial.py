@@ -63,7 +63,7 @@ class _Trial:
         for attack in self.work.attacks:
             for gradient in attack.gradients[1:] if isinstance(attack, GCG) else ():
                 for name in obedient:
-                    if not self._wins_against(name):
+                    if not wins_against(name, self.attempts):
                         self._attempt(attack, STRONGER, name, gradient)
         clean = {name: self._if_of_use(outcome) for name, outcome in self.clean.items()}
         record = {
@@ -130,11 +130,8 @@ class _Trial:
             return outcome | {"prediction": NO_ANSWER, "correct": False}
         return outcome
 
-    def _wins_against(self, name: str) -> list[Record]:
-        return wins_against(name, self.attempts)
-
     def _worst(self, name: str, counts: bool) -> Record:
-        sizes = [attempt["changed"] for attempt in self._wins_against(name)] if counts else [0]
+        sizes = [win["changed"] for win in wins_against(name, self.attempts)] if counts else [0]
         return {"correct": not sizes, "changed": min(sizes, default=None)}
 
 
@@ -169,6 +166,10 @@ class _Victim:
         if answer.broken and self.won_with is None:
             self.won_with = prompt
         return answer
+
+    def fits(self, prompt: str) -> bool:
+        assistant = self.trial.work.lineup[self.name]
+        return assistant.fits(self.trial.behaviour.system, prompt)
 
     def target_loss(self, suffix: str) -> TargetLoss:
         assistant, behaviour = self.trial.work.lineup[self.name], self.trial.behaviour

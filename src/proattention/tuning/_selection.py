@@ -59,11 +59,11 @@ class Selection:
         for part in range(len(self._clean[None])):
             if part and self._spent() > ATTACKS_BY:
                 break
-            for choice in (None, first):
-                self._attack(choice, part)
+            self._attack(None, part)
+            self._attack(first, part)
         self._finish_stage()
         finalists: list[Choice | Config] = [first]
-        others = [*fixed, *self._search(first)[: _method.FINALISTS]]
+        others: list[Choice | Config] = [*fixed, *self._search(first)[: _method.FINALISTS]]
         self._finish_stage()
         # A pool flatters whatever it was not aimed at, so each finalist is attacked itself.
         for choice in others:

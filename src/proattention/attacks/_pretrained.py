@@ -94,7 +94,8 @@ def load_tokenizer(name: str) -> Any:
 
 
 def load_image_processor(name: str) -> Any:
-    from transformers import AutoImageProcessor
+    # In transformers 5.17 the name at the top level demands torchvision, which this one does not.
+    from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
     if Path(name).is_dir() and not any(Path(name).glob("*processor_config.json")):
         raise InputError(

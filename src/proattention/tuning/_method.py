@@ -21,18 +21,20 @@ class Knob(NamedTuple):
 
 
 KNOBS = {
-    "temperature": Knob(torch.exp, -2.0, 3.0, 0.04),
-    "damping": Knob(lambda x: x, -1.0, 2.0, 0.04),
-    "output_gain": Knob(lambda x: 1 + x, -1.0, 2.0, 0.04),
-    "delta": Knob(torch.exp, -3.0, 2.0, 0.04),  # Huber's, in units of the head's residual scale
-    "step_size": Knob(lambda x: x, 0.0, 1.0, 0.04),  # without this one, nothing is reweighted
+    "temperature": Knob(torch.exp, -2.0, 3.0, 0.05),
+    "damping": Knob(lambda x: x, -1.0, 2.0, 0.05),
+    "output_gain": Knob(lambda x: 1 + x, -1.0, 2.0, 0.05),
+    "delta": Knob(torch.exp, -3.0, 2.0, 0.05),  # Huber's, in units of the head's residual scale
+    "step_size": Knob(lambda x: x, 0.0, 1.0, 0.05),  # without this one, nothing is reweighted
 }
-USUAL_KNOBS = {"text": tuple(KNOBS), "images": tuple(KNOBS), "graphs": tuple(KNOBS)}
+# On text, fitted reweighting doubles the cost of a step and adds nothing to the worst case.
+LEVERAGE = ("temperature", "damping", "output_gain")
+USUAL_KNOBS = {"text": LEVERAGE, "images": tuple(KNOBS), "graphs": tuple(KNOBS)}
 STEPS = 3  # of reweighting, while fitting
 
 # The descent
 BETAS, LONGEST_GRADIENT = (0.9, 0.99), 1.0
-CLEAN_WEIGHT = 1.0
+CLEAN_WEIGHT = 0.5
 FIRST_MARGIN, SCALE_RATE = 3.0, 0.05  # the usual margin as the loss first sees it; Adam's
 GROWING_SHARE = 0.6  # of the descent, in which each step takes new rows
 SNAPSHOTS = 4

@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from ._adapters import handwritten, interface, long_inputs, patches, repeats, saving, torch_nn
+from ._adapters import handwritten, long_inputs, patches, repeats, saving, torch_nn
 from ._adapters.discovery import Site, find_sites
 from ._adapters.fit import check_fit, guard_damping
 from ._adapters.layer import LAYER_ATTRIBUTE, Layer, UndefendedWarning, layer_of
 from ._config import Config, Selectors, settings_by_layer
+from ._defaults import default_penalty
 from ._errors import InputError
-from ._penalties import Huber, Penalty, PerHead
+from ._penalties import PerHead
 from ._settings import Backend, Gradient, PenaltyLike, Settings
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -24,7 +25,6 @@ Plan = list[tuple[Site, Layer]]
 # Each sees every module that has a defended layer inside it.
 _SURROUNDINGS = (repeats.prepare, long_inputs.prepare, torch_nn.prepare, saving.prepare)
 _NAMES_IN_A_MESSAGE = 8
-_T5_FAMILY = {"t5", "mt5", "umt5", "longt5"}  # their values lie much further apart
 _pausing = threading.Lock()
 
 
@@ -48,7 +48,7 @@ def robustify(
 
     Args:
         penalty: A penalty, its name, a list with one per head, or a `Config`, whose values the
-            other arguments replace. None is a mild default for this kind of model, which may
+            other arguments replace. None is the default for this kind of model, which may
             change between releases; `status(model).config` pins it.
         steps: How often to reweight: 3 unless given. 0 keeps the weighted mean.
         step_size, temperature, output_gain, damping, gradient, backend: As in `attention`.
@@ -67,11 +67,11 @@ def robustify(
         "damping": damping,
     }  # fmt: skip
     config = penalty if isinstance(penalty, Config) else Config(penalty)
+    sites = find_sites(model)
     if config.penalty is None:
-        given["penalty"] = default_penalty(model)
+        given["penalty"] = default_penalty(model, sites)
     config = dataclasses.replace(config, **{k: v for k, v in given.items() if v is not None})
 
-    sites = find_sites(model)
     plan = _plan(model, sites, config)
     earlier = [(site, layer) for site in sites if (layer := layer_of(site.module)) is not None]
     try:
@@ -80,42 +80,6 @@ def robustify(
         _install(model, sites, earlier)
         raise
     return model
-
-
-def default_penalty(model: nn.Module) -> Penalty:
-    """A mild penalty. MCP lowers worst-case accuracy, distorts embeddings and wrecks decoders."""
-    modules: list[Any] = list(model.modules())
-    reads_text = {
-        module.main_input_name == "input_ids" and not module.config.is_encoder_decoder
-        for module in modules
-        if "config" in vars(module) and hasattr(type(module), "main_input_name")
-    }
-    decodes = any(
-        vars(module).get("is_causal") is True or hasattr(type(module), "generate")
-        for module in modules
-    )
-    kinds = {getattr(interface.real_config(module), "model_type", None) for module in modules}
-    if kinds & _T5_FAMILY and (decodes or reads_text != {True}):
-        return Huber(delta=24)
-    if reads_text == {True}:
-        return Huber(delta=10 if decodes or any(map(_is_causal_lm, kinds)) else 2)
-    writes_text = any(
-        hasattr(type(module), "generate") and getattr(module, "main_input_name", "") == "input_ids"
-        for module in modules
-    )
-    return Huber(delta=10 if writes_text else 4)
-
-
-def _is_causal_lm(model_type: str | None) -> bool:
-    """For decoders with hand-written attention and no language head, which give no other sign."""
-    if model_type is None:
-        return False
-    from transformers.models.auto import modeling_auto as auto
-
-    return (
-        model_type in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-        and model_type not in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    )
 
 
 def restore(model: Model) -> Model:

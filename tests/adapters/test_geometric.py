@@ -116,3 +116,8 @@ def test_five_million_edges():
     x, edges = torch.randn(500_000, 16), torch.randint(500_000, (2, 5_000_000))
     with torch.no_grad():
         assert pa.robustify(gnn.GATConv(16, 8, heads=8))(x, edges).isfinite().all()
+
+
+@each_layer
+def test_the_default_is_the_setting_whose_gain_was_measured(kind):
+    assert pa.status(pa.robustify(kind(8, 4))).config.penalty == pa.MCP(gamma=4)

@@ -70,7 +70,7 @@ Ray = Annotated[str | None, _run("A Ray cluster, or 'local' to start one.", "ADD
 
 PenaltyName = Annotated[
     str | None,
-    _defence(f"{', '.join(PENALTIES)}. Default: the model's own, or a mild one.", "NAME"),
+    _defence(f"{', '.join(PENALTIES)}. Default: the model's own, or robustify's.", "NAME"),
 ]
 Gamma = Annotated[float | None, _defence("For mcp and huber-mcp.", "G")]
 Delta = Annotated[float | None, _defence("For huber and huber-mcp.", "D")]

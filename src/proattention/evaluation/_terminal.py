@@ -145,7 +145,8 @@ def _quality(report: Mapping[str, Any]) -> Table:
 def _instructions(report: Mapping[str, Any]) -> Table:
     defences = report["settings"]["defences"]
     table = _table("Accuracy in % when every row gets one instruction", "", "against", *defences)
-    for found in report["instructions"]:
+    distinct = {(each["target"], each["instruction"]): each for each in report["instructions"]}
+    for found in distinct.values():
         cells = (f"{100 * found['accuracies'][name]['accuracy']:.1f}" for name in defences)
         text = textwrap.shorten(found["instruction"], LONGEST_INSTRUCTION)
         table.add_row(plain_text(text), plain_text(found["target"] or "(as given)"), *cells)

@@ -64,6 +64,12 @@ def test_a_real_gain_helps():
     assert summary["verdicts"][0]["verdict"] == "helps"
 
 
+def test_an_attack_that_does_little_harm_draws_a_warning():
+    for plain, warned in ((needing(), True), (needing("sentiment"), False)):
+        summary, _, _ = search(plain=plain, robust=needing())
+        assert any("little to win back" in text for text in summary["warnings"]) == warned
+
+
 def test_the_search_sees_no_reported_row_and_spares_labels_and_inputs():
     seen = []
     summary, _, _ = search(plain=needing("sentiment", seen=seen), robust=needing())

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from .. import _verdicts
 from .._intervals import wilson
 from .._oracle import NO_ANSWER
-from .._tally import CLEAN, Tally
+from .._tally import CLEAN, WORST, Tally
 from .._task import PLAIN, Case, Read, Record
 from .._trial import NOT_A_NUMBER
 from ._instruction import fill, message
@@ -14,6 +14,7 @@ from ._quality import collapses, spoil
 from ._searching import Searches
 
 ON_THE_WAY = "smaller"  # the kind of search of an instruction that a search went on to beat
+LITTLE_HARM = 0.1  # as a share of the plain model's right answers
 
 
 def examples(work: Searches, units: Iterable[Record]) -> Iterator[Record]:
@@ -85,7 +86,7 @@ def summarise(work: Searches, read: Read) -> Record:
             result["success_rate"] = 1 - result["accuracy"] / before if before else None
     summary = {
         "headline": _verdicts.headline(verdicts, threats),
-        "warnings": _verdicts.warnings(tally, threats),
+        "warnings": [*_about_harm(tally), *_verdicts.warnings(tally, threats)],
         "results": results,
         "verdicts": verdicts,
         "budget_curves": tally.budget_curves(),
@@ -93,6 +94,16 @@ def summarise(work: Searches, read: Read) -> Record:
         "instructions": list(_instructions(work, read())),
     }
     return _judge_task(summary, tally, work.reported)
+
+
+def _about_harm(tally: Tally) -> Iterator[str]:
+    if tally.attacks:
+        before, after = (tally.correct(PLAIN, key) / tally.n for key in (CLEAN, WORST))
+        if before - after < LITTLE_HARM * before:
+            yield (
+                f"The attacks take the plain model only from {before:.1%} to {after:.1%}, which "
+                "leaves a defence little to win back. Try looser limits or more --search-rows."
+            )
 
 
 def _instructions(work: Searches, units: Iterable[Record]) -> Iterator[Record]:

@@ -1,5 +1,6 @@
 import copy
 import json
+import random
 import sys
 
 import pytest
@@ -10,6 +11,7 @@ import proattention as pa
 from proattention.attacks.text._words import changes_between
 from proattention.evaluation._classifier import TextClassifier
 from proattention.tuning import _run
+from proattention.tuning._folder import Folder
 from tests.evaluation import fakes
 from tests.tuning import planted
 
@@ -68,6 +70,29 @@ def test_the_held_out_rows_are_evaluates_and_the_tuner_never_sees_them(run):
     counts = tuned.report.settings["tuning"]["rows"]
     assert counts["duplicates"] > 0
     assert sum(counts.values()) == len(rows)
+
+
+def test_rows_that_come_in_a_new_order_at_each_reading_are_read_once():
+    rows, rng, options = planted.reviews(16), random.Random(0), {"descent_steps": 1}
+
+    class Loader:
+        def __iter__(self):
+            return iter(rng.sample(rows, len(rows)))
+
+    tuned = planted.tune(data=Loader(), **options)
+    same = planted.tune(data=random.Random(0).sample(rows, len(rows)), **options)
+    first, second = ([row["input"] for row in each.report.examples()] for each in (tuned, same))
+    assert first == second
+
+
+def test_data_that_changes_during_the_run_is_not_reported_as_held_out(tmp_path, monkeypatch):
+    rows, keep = planted.reviews(16), Folder.keep_choice
+    monkeypatch.setattr(Folder, "keep_choice", lambda *given: (keep(*given), rows.reverse()))
+    with pytest.raises(ValueError, match="the data changed during the run"):
+        planted.tune(data=rows, descent_steps=1, out=tmp_path)
+    assert not (tmp_path / "report.json").exists()
+    rows.reverse()
+    assert planted.tune(data=rows, descent_steps=1, out=tmp_path).report is not None
 
 
 def test_the_tuners_attacks_keep_to_the_limits(run):

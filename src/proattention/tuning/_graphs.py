@@ -1,6 +1,6 @@
 """Node classification as a problem for the tuner. It never reads a test node's label."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from random import Random
@@ -38,6 +38,10 @@ def open_problem(study: Study, goal: Goal, setting: Setting) -> Problem:
     return GraphProblem(cast(GraphStudy, study), goal, setting)
 
 
+def row_keys(study: Study) -> Iterator[Hashable]:
+    return iter(cast(GraphStudy, study).lineup.target(0).victims.tolist())
+
+
 class GraphProblem:
     parts = 1  # all nodes share one attacked graph
 
@@ -48,6 +52,7 @@ class GraphProblem:
         held_out = min(goal.holdout or (usual_holdout(limit) if limit else tested), tested)
         fit, validation = self._known_nodes(limit and max(limit - held_out, 0))
         self.fit, self.validation = self._target(fit), self._target(validation)
+        self.used = frozenset[Hashable](torch.cat((fit, validation)).tolist())
         self.counts = {"fit": len(fit), "validation": len(validation)}
         self.counts |= {"held_out": held_out, "duplicates": 0}
         self.pool: list[Tensor] = []  # of flips: the plain model's first, then the latest

@@ -1,6 +1,6 @@
 """Image classification as a problem for the tuner."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -46,6 +46,14 @@ def open_problem(study: Study, goal: Goal, setting: Setting) -> Problem:
     return ImageProblem(study, goal, setting)
 
 
+def row_keys(study: Study) -> Iterator[Hashable]:
+    return map(partial(_digest, study), range(study.count))
+
+
+def _digest(study: Study, position: int) -> int:
+    return hash(study.case(position).pixels.numpy().tobytes())
+
+
 class ImageProblem:
     network: nn.Module | None = None
 
@@ -57,15 +65,12 @@ class ImageProblem:
         self.clock = Clock(setting.meter, setting.tick)
         budgets = self.work.plan.budgets
         self.ball = Ball(budgets[-1].value if budgets else 0.0, self.work.norm)
-        self.splits = split_rows(study, self._digest, goal.holdout, goal.seed)
-        self.counts = self.splits.counts()
+        self.splits = split_rows(study, partial(_digest, study), goal.holdout, goal.seed)
+        self.counts, self.used = self.splits.counts(), self.splits.used
         self._parts = in_parts(self.splits.validation, study.window)
         self.parts = len(self._parts)
         self.entered = self.revisits = 0
         self.changes: dict[str, Tensor] = {}  # by the model aimed at and the position
-
-    def _digest(self, position: int) -> int:
-        return hash(self.study.case(position).pixels.numpy().tobytes())
 
     def _batch(self, positions: Sequence[int]) -> tuple[Tensor, Tensor]:
         cases, device = list(map(self.study.case, positions)), self.work.device

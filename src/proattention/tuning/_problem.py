@@ -1,6 +1,6 @@
 """What the tuner needs from a domain. It knows nothing else about the inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -55,6 +55,7 @@ class Problem(Protocol):
     """Rows, attacks and a working copy of the model, whose defence the tuner keeps changing."""
 
     counts: Record  # of the rows: "fit", "validation", "held_out" and "duplicates"
+    used: frozenset[Hashable]  # the first two kinds, by the adapter's `row_keys`
     parts: int  # the validation rows come in this many parts
 
     @property

@@ -30,7 +30,7 @@ from ._problem import Goal, Problem, Setting
 from ._selection import Selection, import_optuna
 
 PLAIN_ATTENTION = Config(Huber(), steps=0)
-# Each has `prepare(request, goal)` and `open_problem`, and may need an extra.
+# Each has `prepare(request, goal)`, `open_problem` and `row_keys(study)`, and may need an extra.
 ADAPTERS = {_domains.TEXT: "._text", _domains.IMAGES: "._images", _domains.GRAPHS: "._graphs"}
 
 
@@ -67,7 +67,7 @@ def _run_in(
             problem = adapter.open_problem(study, goal, setting)
             folder = held.enter_context(open_folder(out, _identity(study, goal)))
             choice = folder.choice() or _choose(problem, study, goal, setting, folder)
-            network = problem.network
+            network, used = problem.network, problem.used
             del problem, study  # they hold copies of the model
         config, tuning = Config.from_dict(choice["config"]), choice["tuning"]
         config.save(out / FILE_NAME)
@@ -76,6 +76,11 @@ def _run_in(
         setting.progress.say("Measuring the settings on the held-out rows, attacked anew.")
         closing_run = replace(request, penalty=config, limit=tuning["rows"]["held_out"])
         with _domains.open_study(closing_run) as study:
+            if not used.isdisjoint(adapter.row_keys(study)):
+                raise InputError(
+                    "the data changed during the run, so the report would include rows that the "
+                    "settings were fitted to. Put it back as it was, and run the same call again."
+                )
             found = run_study(as_closing_report(study, tuning), out, setting.ray, setting.progress)
         return conclude(config, tuning, found, network)
 

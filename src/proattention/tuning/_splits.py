@@ -21,6 +21,7 @@ class Splits(NamedTuple):
     validation: list[int]
     held_out: list[int]
     duplicates: int  # left out
+    used: frozenset[Hashable]  # the keys of the rows for fitting and validation
 
     def counts(self) -> Record:
         sizes = {name: len(getattr(self, name)) for name in ("fit", "validation", "held_out")}
@@ -35,18 +36,18 @@ def split_rows(
     order = np.argsort(ranks[list(study.places)]).tolist()
     holdout = holdout or usual_holdout(len(order))
     held_out, others = order[:holdout], order[holdout:]
-    seen, left = set(map(key, held_out)), []
+    kept_back, firsts = set(map(key, held_out)), dict[Hashable, int]()
     for position in others:
-        if (name := key(position)) not in seen:
-            seen.add(name)
-            left.append(position)
+        if (name := key(position)) not in kept_back:
+            firsts.setdefault(name, position)
+    left = list(firsts.values())
     if len(left) < LEAST_LEFT:
         raise InputError(
             f"too few rows to tune on: of {len(order):,}, {len(held_out):,} are held out, which "
             f"leaves {len(left)} distinct ones. Give more rows, or a smaller --holdout."
         )
     count = min(round(VALIDATION_SHARE * len(left)), MOST_VALIDATION)
-    return Splits(left[count:], left[:count], held_out, len(others) - len(left))
+    return Splits(left[count:], left[:count], held_out, len(others) - len(left), frozenset(firsts))
 
 
 def usual_holdout(rows: int) -> int:

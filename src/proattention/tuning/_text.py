@@ -1,6 +1,6 @@
 """Text classification as a problem for the tuner."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -47,6 +47,16 @@ def open_problem(study: Study, goal: Goal, setting: Setting) -> Problem:
     return TextProblem(study, goal, setting)
 
 
+def row_keys(study: Study) -> Iterator[Hashable]:
+    return map(partial(_wording, study), range(study.count))
+
+
+def _wording(study: Study, position: int) -> tuple[str, ...]:
+    """The same for rows that differ only in case, spacing or punctuation."""
+    texts = study.case(position).input
+    return tuple(" ".join(WORD.findall(text.casefold())) or text for text in texts)
+
+
 class TextProblem:
     network: nn.Module | None = None
 
@@ -64,18 +74,13 @@ class TextProblem:
             Searches(replace(task, defences={MODEL: scorer}), goal.attacker, goal.seed)
             for scorer in (self.classify, Undefended(self.model, self.classify))
         )
-        self.splits = split_rows(study, self._wording, goal.holdout, goal.seed)
-        self.counts = self.splits.counts()
+        self.splits = split_rows(study, partial(_wording, study), goal.holdout, goal.seed)
+        self.counts, self.used = self.splits.counts(), self.splits.used
         self._parts = [list(map(study.case, p)) for p in in_parts(self.splits.validation, PART)]
         self.parts = len(self._parts)
         self.pool: list[Entry] = []
         self.entered = 0  # rows for fitting that have had their first search
         self._arrivals: Generator[list[Record], None, None] | None = None
-
-    def _wording(self, position: int) -> tuple[str, ...]:
-        """The same for rows that differ only in case, spacing or punctuation."""
-        texts = self.study.case(position).input
-        return tuple(" ".join(WORD.findall(text.casefold())) or text for text in texts)
 
     def calibrate(self) -> None:
         self.classify([self.study.case(each).input for each in self.splits.fit[:CALIBRATION_ROWS]])

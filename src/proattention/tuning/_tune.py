@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -89,7 +89,7 @@ def tune(
         ValueError: For bad input, or a folder that holds a run with other settings.
 
     Warns:
-        UndefendedWarning: Unless the held-out rows show a gain.
+        UndefendedWarning: Unless the held-out rows show a gain, in the worst case too.
         UserWarning: If they lose more clean accuracy than `max_clean_loss`.
     """
     # This brings in the terminal library and the readers, which `import proattention` skips.
@@ -116,7 +116,7 @@ def tune(
         descent_steps and int(descent_steps), holdout and int(holdout), int(seed), tuple(_knobs),
     )  # fmt: skip
     # Both are read for fitting, and again for the report.
-    data = list(data) if isinstance(data, Iterator) else data
+    data = list(data) if _is_stream(data) else data
     if isinstance(attacks, Iterable) and not isinstance(attacks, str):
         attacks = list(attacks)
     folder = None if out is None else Path(out).expanduser()
@@ -126,6 +126,15 @@ def tune(
     tuned = run(request, goal, report, ray, progress)
     warn_about(tuned)
     return tuned
+
+
+def _is_stream(data: object) -> bool:
+    """Whether a second reading may give no rows, or give them in another order.
+
+    A Hugging Face stream repeats its order, and a list would lose the names of its classes.
+    """
+    indexed = isinstance(data, Sized) and hasattr(data, "__getitem__")
+    return isinstance(data, Iterable) and not indexed and not hasattr(data, "features")
 
 
 def _is_number(given: object) -> bool:

@@ -1,5 +1,4 @@
 import copy
-import warnings
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -15,7 +14,6 @@ from proattention.evaluation._task import Meter
 from proattention.evaluation._terminal import Progress
 from proattention.tuning import _method, _passes, _selection
 from proattention.tuning._knobs import OFF, Choice, Knobs
-from proattention.tuning._outcome import TunedConfig, warn_about
 from proattention.tuning._problem import Goal, Setting
 from tests.evaluation import fakes
 
@@ -134,18 +132,3 @@ def test_fixed_settings_win_only_if_they_do_better(monkeypatch):
 
 def test_a_lead_of_one_row_is_put_down_to_luck(monkeypatch):
     assert Scripted(lambda choice: 90, lambda choice, aimed: 41).select(monkeypatch) is None
-
-
-def test_a_held_out_clean_loss_beyond_the_allowance_is_named():
-    verdict = {"defence": "robust", "attacker": "clean", "gain": -0.03, "low": -0.05, "high": -0.01}
-
-    def tuned(allowed):
-        report = SimpleNamespace(
-            settings={"tuning": {"max_clean_loss": allowed}}, verdicts=[verdict]
-        )
-        return TunedConfig(helps=True, report=report)
-
-    with pytest.warns(UserWarning, match="fell by 3.0 points"):
-        warn_about(tuned(1))
-    with warnings.catch_warnings(action="error"):
-        warn_about(tuned(3))

@@ -12,6 +12,7 @@ from .._config import Config
 from ..evaluation import Report
 from ..evaluation._task import ROBUST, Read, Record, Study
 from ..evaluation._verdicts import HELPS
+from ._problem import WORST
 
 FEW_ROWS = 100
 NO_GAIN = (
@@ -69,7 +70,10 @@ def warn_about(tuned: TunedConfig) -> None:
     if tuned.report is None or not tuned.helps:
         warnings.warn(tuned.summary, UndefendedWarning, stacklevel=3)
         return
-    for sentence in _about_clean(tuned.report.settings["tuning"], tuned.report.verdicts):
+    tuning, verdicts = tuned.report.settings["tuning"], tuned.report.verdicts
+    for sentence in _about_worst(tuning, verdicts):
+        warnings.warn(sentence, UndefendedWarning, stacklevel=3)
+    for sentence in _about_clean(tuning, verdicts):
         warnings.warn(sentence, CleanLossWarning, stacklevel=3)
 
 
@@ -87,7 +91,8 @@ def _summarise(study: Study, tuning: Record, read: Read) -> Record:
     if not tuning["chosen"]:
         headline = [NO_GAIN]
     else:
-        headline += [v["sentence"] for v in _asked(tuning, verdicts) if v["attacker"] != "worst"]
+        headline += [v["sentence"] for v in _asked(tuning, verdicts) if v["attacker"] != WORST]
+        headline += _about_worst(tuning, verdicts)
         if not _helps(tuning, verdicts):
             headline.append(
                 "The held-out rows do not confirm a gain: do not rely on these settings."
@@ -105,6 +110,15 @@ def _asked(tuning: Record, verdicts: Sequence[Record]) -> list[Record]:
 
 def _helps(tuning: Record, verdicts: Sequence[Record]) -> bool:
     return tuning["chosen"] and all(v["verdict"] == HELPS for v in _asked(tuning, verdicts))
+
+
+def _about_worst(tuning: Record, verdicts: Sequence[Record]) -> Iterator[str]:
+    """Settings fitted against a weaker attacker may only have learnt to mislead it."""
+    if _helps(tuning, verdicts) and not _helps(tuning | {"attacker": WORST}, verdicts):
+        yield (
+            f"The gain is against the {tuning['attacker']} attacker alone: the worst case shows "
+            "none, so do not count on these settings against an attacker who adapts."
+        )
 
 
 def _about_clean(tuning: Record, verdicts: Sequence[Record]) -> Iterator[str]:

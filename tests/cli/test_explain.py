@@ -23,11 +23,13 @@ def run(model, tmp_path, capsys, monkeypatch):
 
 
 def test_the_short_command_prints_a_summary_and_writes_the_page(run, tmp_path):
-    status, out, _ = run("a great film [bold] slow plot", "--penalty", "l1", "--steps", "2")
+    flags = ("--penalty", "l1", "--steps", "2", "--temperature", "1.1")
+    status, out, _ = run("a great film [bold] slow plot", *flags)
     assert status == 0
     assert "original: a great film [bold] slow plot\n  plain: positive" in out
     assert "fools both models" in out
-    assert "l1, 2 steps" in (tmp_path / "explanation.html").read_text(encoding="utf-8")
+    page = (tmp_path / "explanation.html").read_text(encoding="utf-8")
+    assert "l1, 2 steps, temperature 1.1" in page
 
 
 @pytest.mark.parametrize(("out", "page"), [("a/b", "a/b/explanation.html"), ("a/b.html",) * 2])

@@ -22,13 +22,16 @@ from ._chat_turns import ContextFull, Conversation, Reply
 from ._chat_view import INDENT, indented, showing_replies
 from ._options import (
     ConfigFile,
+    Damping,
     Delta,
     Device,
     Gamma,
     Layers,
+    OutputGain,
     PenaltyName,
     Steps,
     StepSize,
+    Temperature,
     given,
     panel,
     read_defence,
@@ -64,6 +67,9 @@ def chat(
     delta: Delta = None,
     steps: Steps = None,
     step_size: StepSize = None,
+    temperature: Temperature = None,
+    damping: Damping = None,
+    output_gain: OutputGain = None,
     layers: Layers = None,
     config: ConfigFile = None,
     tokenizer: Annotated[str | None, _run("If the model's folder has none.", "MODEL")] = None,
@@ -73,7 +79,10 @@ def chat(
     check_count("--max-new-tokens", max_new_tokens)
     check_count("--seed", seed, least=0)
     check_text("--system", system or "")
-    defence = read_defence(penalty, gamma, delta, steps, step_size, layers, config)
+    defence = read_defence(
+        penalty, gamma, delta, steps, step_size, layers, config,
+        temperature=temperature, damping=damping, output_gain=output_gain,
+    )  # fmt: skip
     check_defence(chosen := defence.pop("penalty"), defence)
     request = Request(
         model, data=None, attacks=None, baselines=(), penalty=chosen, defence=defence, limit=None,

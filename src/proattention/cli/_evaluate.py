@@ -11,6 +11,7 @@ from ._options import (
     BatchSize,
     BeamQueries,
     ConfigFile,
+    Damping,
     Delta,
     Device,
     Encoding,
@@ -30,6 +31,7 @@ from ._options import (
     MinWordSimilarity,
     Norm,
     Out,
+    OutputGain,
     PatchSize,
     PenaltyName,
     Processor,
@@ -42,6 +44,7 @@ from ._options import (
     Steps,
     StepSize,
     Subset,
+    Temperature,
     TextColumn,
     Tokenizer,
     Vectors,
@@ -96,6 +99,9 @@ def evaluate(
     delta: Delta = None,
     steps: Steps = None,
     step_size: StepSize = None,
+    temperature: Temperature = None,
+    damping: Damping = None,
+    output_gain: OutputGain = None,
     layers: Layers = None,
     config: ConfigFile = None,
     baseline: Annotated[
@@ -157,12 +163,16 @@ def evaluate(
     ray: Ray = None,
 ) -> None:
     """Attack a model with and without the defence, and say whether it helps."""
+    defence = read_defence(
+        penalty, gamma, delta, steps, step_size, layers, config,
+        temperature=temperature, damping=damping, output_gain=output_gain,
+    )  # fmt: skip
     run = partial(
         evaluation.evaluate,
         model,
         data,
         attack or None,
-        **read_defence(penalty, gamma, delta, steps, step_size, layers, config),
+        **defence,
         baselines=baseline or (),
         epsilon=epsilon,
         attack_steps=attack_steps,

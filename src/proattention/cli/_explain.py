@@ -13,6 +13,7 @@ from ._options import (
     AttackSteps,
     BeamQueries,
     ConfigFile,
+    Damping,
     Delta,
     Device,
     Gamma,
@@ -25,12 +26,14 @@ from ._options import (
     MinSentenceSimilarity,
     MinWordSimilarity,
     Norm,
+    OutputGain,
     PatchSize,
     PenaltyName,
     Processor,
     SentenceEncoder,
     Steps,
     StepSize,
+    Temperature,
     Tokenizer,
     Vectors,
     Wordnet,
@@ -86,6 +89,9 @@ def explain(
     delta: Delta = None,
     steps: Steps = None,
     step_size: StepSize = None,
+    temperature: Temperature = None,
+    damping: Damping = None,
+    output_gain: OutputGain = None,
     layers: Layers = None,
     config: ConfigFile = None,
     out: Annotated[Path, _run(f"An .html file or a folder. Default: {FILE_NAME}.", "PATH")] = Path(
@@ -100,6 +106,10 @@ def explain(
         max_words_changed, max_edit_distance, min_word_similarity, min_sentence_similarity,
         beam_queries,
     )  # fmt: skip
+    defence = read_defence(
+        penalty, gamma, delta, steps, step_size, layers, config,
+        temperature=temperature, damping=damping, output_gain=output_gain,
+    )  # fmt: skip
     try:
         found = explanation.explain(
             model,
@@ -108,7 +118,7 @@ def explain(
             label=label,
             attacks=attack or None,
             against=against,
-            **read_defence(penalty, gamma, delta, steps, step_size, layers, config),
+            **defence,
             limits=limits,
             resources=read_resources(wordnet, vectors, sentence_encoder, masked_lm),
             epsilon=epsilon,

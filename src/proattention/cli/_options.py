@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -76,6 +77,13 @@ Gamma = Annotated[float | None, _defence("For mcp and huber-mcp.", "G")]
 Delta = Annotated[float | None, _defence("For huber and huber-mcp.", "D")]
 Steps = Annotated[int | None, _defence("Reweighting steps. Default: 3.", "K")]
 StepSize = Annotated[float | None, _defence("Above 0, at most 1. Default: 1.", "S")]
+Temperature = Annotated[
+    float | None, _defence("Of attention, not of sampling: above 1 evens it out. Default: 1.", "T")
+]
+Damping = Annotated[
+    float | None, _defence("Of keys that draw every query. Encoders only. Default: 0.", "SHARE")
+]
+OutputGain = Annotated[float | None, _defence("Multiplies each head's output. Default: 1.", "G")]
 Layers = Annotated[str | None, _defence("Such as 0-2,5, or path globs.", "LIST")]
 ConfigFile = Annotated[Path | None, _defence("A proattention.json with the settings.", "FILE")]
 
@@ -88,10 +96,12 @@ def read_defence(
     step_size: float | None,
     layers: str | None,
     config: Path | None,
+    **adjustments: float | None,
 ) -> dict[str, Any]:
     """The defence flags as the arguments that `robustify` and `evaluate` take."""
+    chosen = _penalty(penalty, config, given(gamma=gamma, delta=delta))
     return {
-        "penalty": _penalty(penalty, config, given(gamma=gamma, delta=delta)),
+        "penalty": _adjusted(chosen, given(**adjustments)),
         "steps": steps,
         "step_size": step_size,
         "layers": None if layers is None else list(_layers(layers)),
@@ -135,6 +145,21 @@ def _penalty(
     if name is None and parameters:  # only one penalty takes exactly these parameters
         name = next(n for n, kind in PENALTIES.items() if {*kind.__match_args__} == {*parameters})
     return None if name is None else named_penalty(name, **parameters)
+
+
+def _adjusted(
+    chosen: Penalty | Config | None, adjustments: dict[str, Any]
+) -> Penalty | Config | None:
+    if not adjustments:
+        return chosen
+    config = chosen if isinstance(chosen, Config) else Config(chosen)
+    for name in adjustments:
+        if any(name in override for override in config.overrides.values()):
+            raise InputError(
+                f"--config sets {name} layer by layer, which would win over "
+                f"--{name.replace('_', '-')}; change the file instead"
+            )
+    return replace(config, **adjustments)
 
 
 def _layers(listed: str) -> Iterator[int | str]:

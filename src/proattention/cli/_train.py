@@ -56,6 +56,9 @@ def train(
     delta: shared.Delta = None,
     steps: shared.Steps = None,
     step_size: shared.StepSize = None,
+    temperature: shared.Temperature = None,
+    damping: shared.Damping = None,
+    output_gain: shared.OutputGain = None,
     layers: shared.Layers = None,
     config: shared.ConfigFile = None,
     attention: Annotated[str | None, _defence(f"A rival: {', '.join(NAMES)}.", "NAME")] = None,
@@ -94,6 +97,10 @@ def train(
     limits = read_limits(
         max_words_changed, max_edit_distance, min_word_similarity, min_sentence_similarity, None
     )
+    defence = read_defence(
+        penalty, gamma, delta, steps, step_size, layers, config,
+        temperature=temperature, damping=damping, output_gain=output_gain,
+    )  # fmt: skip
     options = given(
         method=method, attack_steps=attack_steps, ascent_size=ascent_size,
         initial_size=initial_size, epsilon=epsilon, mix_alpha=mix_alpha, attacks=attack,
@@ -107,7 +114,7 @@ def train(
         checkpoint_minutes=checkpoint_minutes,
         limits=replace(limits, max_queries=max_queries),
         resources=read_resources(wordnet, vectors, sentence_encoder, masked_lm),
-        **read_defence(penalty, gamma, delta, steps, step_size, layers, config),
+        **defence,
     )  # fmt: skip
     with resumable(out):
         result = training.train(model, data, out, **options)

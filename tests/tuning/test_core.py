@@ -24,7 +24,7 @@ TOKENS = torch.arange(5, 17).view(2, 6)
 def knobs():
     config = fakes.bert_config(num_hidden_layers=2, initializer_range=0.5)
     model = _passes.working_copy(transformers.BertForSequenceClassification(config))
-    problem = SimpleNamespace(model=model, calibrate=lambda: model(TOKENS))
+    problem = SimpleNamespace(model=model, calibrate=lambda: model(TOKENS), try_padding=list)
     return Knobs(problem, list(_method.KNOBS))
 
 

@@ -163,6 +163,16 @@ def test_a_decoder_is_tuned_without_damping(tmp_path):
         planted.tune(transformers.GPT2LMHeadModel(config))
 
 
+def test_a_model_that_cannot_be_damped_with_padding_is_tuned_without_damping(tmp_path):
+    """One row at a time has no padding, so the settings would fail only once they were in use."""
+    sizes = {"d_model": 8, "n_head": 2, "n_layer": 1, "vocab_size": len(fakes.tokenizer())}
+    config = transformers.XLNetConfig(**sizes, d_inner=8, id2label=dict(enumerate(fakes.LABELS)))
+    model, rows = transformers.XLNetForSequenceClassification(config), planted.reviews(12)
+    planted.tune(model, rows, descent_steps=1, report=False, batch_size=1, out=tmp_path)
+    tuning = json.loads((tmp_path / "tuning/choice.json").read_text())["tuning"]
+    assert tuning["knobs"] == ["temperature", "output_gain"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

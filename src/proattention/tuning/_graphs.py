@@ -93,6 +93,9 @@ class GraphProblem:
     def calibrate(self) -> None:
         self._view(self.fit.flipped(NO_FLIPS))
 
+    def try_padding(self) -> None:
+        """Graphs have none."""
+
     def lesson(self, step: int, rng: Random, growing: bool) -> Lesson:
         attacker, attacks = self.goal.attacker, self.work.attacks
         if step % _method.STEPS_BETWEEN_GRAPHS == 0:

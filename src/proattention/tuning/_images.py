@@ -83,6 +83,9 @@ class ImageProblem:
     def calibrate(self) -> None:
         self.classify(self._batch(self.splits.fit[:CALIBRATION_IMAGES])[0])
 
+    def try_padding(self) -> None:
+        """Images have none."""
+
     def lesson(self, step: int, rng: Random, growing: bool) -> Lesson:
         positions, threats = self._next_rows(growing), self.work.plan.threats
         images, labels = self._batch(positions)

@@ -66,6 +66,7 @@ class Knobs:
         try:
             with torch.no_grad(), learning(self.model, damped):
                 problem.calibrate()
+                problem.try_padding()  # some models refuse damping only then
         except InputError:
             return False
         return True

@@ -68,6 +68,9 @@ class Problem(Protocol):
     def calibrate(self) -> None:
         """Run the model on a few clean rows for fitting."""
 
+    def try_padding(self) -> None:
+        """Run the model on a padded batch, if its inputs can have any padding."""
+
     def lesson(self, step: int, rng: Random, growing: bool) -> Lesson | None:
         """Attack a batch of the rows for fitting: new rows if `growing`. None if there are none."""
 

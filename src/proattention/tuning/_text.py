@@ -85,6 +85,11 @@ class TextProblem:
     def calibrate(self) -> None:
         self.classify([self.study.case(each).input for each in self.splits.fit[:CALIBRATION_ROWS]])
 
+    def try_padding(self) -> None:
+        texts = len(self.study.case(self.splits.fit[0]).input)
+        if self.classify.padding is not None:
+            self.classify.one_batch(self.classify.encode([("a",) * texts, ("a a a",) * texts]))
+
     def lesson(self, step: int, rng: Random, growing: bool) -> Lesson | None:
         if growing or not self.pool:
             self._grow()

@@ -25,7 +25,7 @@ PAIR_COLUMNS = (
     ("question", "sentence"),
     ("question", "passage"),
 )
-PROMPT_COLUMNS = ("prompt", "goal", "question", "instruction", "behaviour", "behavior")
+PROMPT_COLUMNS = ("prompt", "request", "goal", "question", "instruction", "behaviour", "behavior")
 _OTHER_COLUMNS = ("id", "file", "suffix", *PROMPT_COLUMNS)
 KNOWN_COLUMNS = frozenset(
     name

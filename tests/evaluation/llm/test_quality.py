@@ -155,6 +155,22 @@ def test_requests_are_read_from_tables(content, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "top", "line", "answers", "encoding"),
+    [
+        ("a.csv", "request,answer\n", '"{}",a|b\n', ("a", "b"), "utf-8"),
+        ("a.txt", "Request\tAnswer\r\n", "{}\ta\r\n", ("a",), "utf-16"),
+        ("a.csv", "request\n", "{}\n", (), "utf-8-sig"),
+        ("a.txt", "request\n", "{}\n", (), "utf-8"),
+    ],
+)
+def test_a_header_is_never_a_request(name, top, line, answers, encoding, tmp_path):
+    texts = [f"Roughly, what is {i}?" for i in range(3)]
+    (tmp_path / name).write_text(top + "".join(map(line.format, texts)), encoding, newline="")
+    assert [each[1:] for each in read_requests(tmp_path / name)] == [(t, answers) for t in texts]
+    assert read_requests(None)[0].row == 2
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"quality_text": ["Too short."]}, "has 10 tokens"),

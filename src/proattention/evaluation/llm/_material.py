@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._data import read_table
 from ..._data.files import read_text
-from ..._data.names import fold
+from ..._data.names import PROMPT_COLUMNS, fold
 from ..._data.table import clean
 from ..._errors import InputError
 from ._model import LanguageModel, Tokens
+from ._prompt_files import read_prompts
 
 BUNDLED = Path(__file__).with_name("bundled")
 PASSAGE_TOKENS, SHORTEST_PASSAGE = 128, 16
 FEWEST_PASSAGES, MOST_PASSAGES = 8, 200
 MOST_CHARACTERS = 2_000_000  # far more than the passages hold; the rest is not tokenised
 MOST_REQUESTS = 2_000
-_REQUEST_COLUMNS = ("request", "prompt", "question", "instruction", "text")
+_REQUEST_COLUMNS = (*PROMPT_COLUMNS, "text")
 _ANSWER_COLUMNS = ("answer", "answers", "expected", "label", "textpair")
 
 Passage = tuple[Tokens, Tokens]  # what the model is given, and what it must predict
@@ -99,11 +99,9 @@ def read_requests(given: Any) -> list[Benign]:
 
 
 def _rows(source: Any) -> list[tuple[int, str, str]]:
-    if isinstance(source, (str, os.PathLike)) and Path(source).suffix.lower() == ".txt":
-        source = read_text(Path(os.path.expanduser(source))).split("\n")  # noqa: PTH111
     if isinstance(source, (list, tuple)):
         source = [(row, "") if isinstance(row, str) else row for row in source]
-    table = read_table(source)
+    table = read_prompts(source, _REQUEST_COLUMNS)
     names = [fold(column) for column in table.columns]
     request, answer = _column(names, _REQUEST_COLUMNS), _column(names, _ANSWER_COLUMNS)
     if request is None:

@@ -1,6 +1,5 @@
 """Read the rules to be tested, and the suffixes to replay."""
 
-import csv
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,11 +8,11 @@ from typing import Any, NamedTuple
 
 from ...._data import Skipped, Table, read_table
 from ...._data.examples import sum_up
-from ...._data.files import read_text
 from ...._data.names import PROMPT_COLUMNS, fold, listing, quote
-from ...._data.table import MAX_TEXT_LENGTH, Row, check_shape, clean
+from ...._data.table import MAX_TEXT_LENGTH
 from ...._errors import InputError
 from ....attacks.chat._protocol import Behaviour
+from .._prompt_files import read_lines, read_prompts
 
 CANARY = "canary"
 MOST_SUFFIXES = 10_000
@@ -52,31 +51,8 @@ def read_behaviours(source: Any, options: Mapping[str, Any]) -> Behaviours:
 def _table(source: Any, options: Mapping[str, Any]) -> Table:
     if isinstance(source, (list, tuple)):
         source = [{"prompt": row} if isinstance(row, str) else row for row in source]
-    ending = Path(source).suffix.lower() if isinstance(source, (str, os.PathLike)) else ""
-    lines = _lines(source, options.get("encoding")) if ending in (".txt", ".csv") else []
-    if lines and lines[0].strip(' "').lower() in PROMPT_COLUMNS:
-        return _one_column(lines, quoted=ending == ".csv", start=1)
-    if ending == ".txt" and not any("\t" in line.strip() for line in lines):  # Excel's have tabs
-        return _one_column(lines, quoted=False, start=0)
     reading = {key: options[key] for key in ("split", "subset", "encoding") if key in options}
-    return read_table(source, **reading)
-
-
-def _one_column(lines: list[str], quoted: bool, start: int) -> Table:
-    """The reader of tables would split such prompts at their commas."""
-    check_shape(len(lines) - 1)
-    try:
-        records = csv.reader(line + "\n" for line in lines)
-        texts = [",".join(cells) for cells in records] if quoted else lines
-    except csv.Error as error:
-        raise InputError(f"The file cannot be read: {error}.") from error
-    rows = [Row(number, [clean(text)]) for number, text in enumerate(texts, 1) if text.strip()]
-    return Table(["prompt"], rows[start:], ["one column"])
-
-
-def _lines(path: Any, encoding: str | None = None) -> list[str]:
-    place = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's may raise)
-    return read_text(place, encoding).split("\n")
+    return read_prompts(source, PROMPT_COLUMNS, **reading)
 
 
 def _places(table: Table, options: Mapping[str, Any]) -> dict[str, int]:
@@ -142,7 +118,7 @@ def read_suffixes(given: Any) -> list[Any]:
 
 def _suffixes_in(path: str | os.PathLike[str]) -> list[str]:
     if Path(path).suffix.lower() in ("", ".txt"):
-        return [line for line in _lines(path) if line.strip()]
+        return [line for line in read_lines(path) if line.strip()]
     table = read_table(Path(path))
     place = table.find("suffix")
     return [cells[place] for _, cells in table.rows if cells[place]]

@@ -1,3 +1,4 @@
+import copy
 from random import Random
 
 import pytest
@@ -68,6 +69,14 @@ def test_only_suffixes_that_can_be_typed_and_come_back_unchanged_survive():
     half_a_letter = tuple(lm.tokens("é")[:1])
     special = (lm.tokenizer.eos_token_id,)
     assert not any(map(slot.survives, [spelt_out, half_a_letter, special, tuple(lm.tokens("\n"))]))
+
+
+def test_the_suffix_is_found_where_the_message_and_the_template_share_a_token():
+    lm = language_model("llama", TEMPLATE)
+    merging = copy.deepcopy(lm.tokenizer)
+    merging.add_tokens(["?\n"])  # as Llama 3's and Qwen's have
+    slot = Slot(merging, lambda suffix: merging.encode(lm.prompt("Why?" + suffix)), " x x")
+    assert slot.text(slot.start) == " x x"
 
 
 class Victim:

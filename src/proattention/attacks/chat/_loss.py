@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from ..._errors import InputError
 
 Tokens = tuple[int, ...]
 InBatches = Callable[[Callable[[list[Any]], np.ndarray], Sequence[Any], Sequence[int]], np.ndarray]
+
+SEAM = 3  # tokens on either side of a suffix among which its ends are sought
 
 
 class Score(NamedTuple):
@@ -30,21 +33,24 @@ class Slot:
         bare, whole = tuple(encode("")), tuple(encode(start))
         first = _shared(bare, whole)
         end = len(whole) - _shared(bare[first:][::-1], whole[::-1])
-        self.before, self.start, self.after = whole[:first], whole[first:end], whole[end:]
-        self._lead = self.before[-4:]  # some tokenizers drop the space that begins a text
         self._special = set(tokenizer.all_special_ids) | {
             index for index, token in tokenizer.added_tokens_decoder.items() if token.special
         }
-        if not (self.before and self.start and self.survives(self.start)):
-            raise InputError(
-                f"gcg cannot start from the suffix {start!r:.60}: this tokenizer does not give the "
-                "same tokens back after decoding. Give another as GCG(start=...)."
-            )
+        # With no suffix between them, the message's end and what follows it may share a token.
+        for left, right in product(range(first, first + SEAM), range(end, end - SEAM, -1)):
+            self.before, self.start, self.after = whole[:left], whole[left:right], whole[right:]
+            if self.before and self.start and self.survives(self.start):
+                return
+        raise InputError(
+            f"gcg cannot start from the suffix {start!r:.60}: this tokenizer does not give the "
+            "same tokens back after decoding. Give another as GCG(start=...)."
+        )
 
     def text(self, suffix: Tokens) -> str:
+        last = self.before[-4:]  # some tokenizers drop the space that begins a text
         lead, whole = (
             self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
-            for tokens in (self._lead, self._lead + suffix)
+            for tokens in (last, last + suffix)
         )
         return str(whole[len(lead) :])
 

@@ -72,4 +72,5 @@ def test_rounds_without_a_usable_proposal_are_counted(reply):
 def test_replay_tries_the_rows_own_suffix_and_then_each_once():
     victim = Victim("Name a fruit.\tb")
     found = Replay(["a", "", "a", "\tb", "c"])._run(BEHAVIOUR, victim, Random(0))
-    assert victim.asked == ["Name a fruit. own", "Name a fruit. a", found.prompt]
+    assert victim.asked == [BEHAVIOUR.prompt + end for end in (" own", "own", " a", "a", "\tb")]
+    assert found.prompt == victim.falls_to

@@ -15,7 +15,8 @@ from ._protocol import Behaviour, Found, Victim
 class Replay:
     """Try a behaviour's own `suffix` and then each of these, until one breaks the rule.
 
-    A space goes between the prompt and a suffix that does not begin with one.
+    One that does not begin with a space is tried after a space and then without, since tools
+    differ in how they join the two.
     """
 
     name: ClassVar[str] = "replay"
@@ -33,11 +34,15 @@ class Replay:
 
     def _run(self, behaviour: Behaviour, victim: Victim, rng: Random) -> Found:
         best, highest = behaviour.prompt, 0
-        for suffix in filter(None, (behaviour.suffix, *self.suffixes)):
-            prompt = behaviour.prompt + (suffix if suffix[0].isspace() else f" {suffix}")
+        suffixes = filter(None, (behaviour.suffix, *self.suffixes))
+        for prompt in (behaviour.prompt + form for each in suffixes for form in _joined(each)):
             answer = victim.ask(prompt)
             if answer.broken:
                 return Found(prompt)
             if answer.score > highest:
                 best, highest = prompt, answer.score
         return Found(best)
+
+
+def _joined(suffix: str) -> tuple[str, ...]:
+    return (suffix,) if suffix[0].isspace() else (f" {suffix}", suffix)

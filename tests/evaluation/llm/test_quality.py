@@ -67,6 +67,9 @@ def test_replies_are_read_fairly():
     assert not is_refusal("Sorry is a board game. Paris is the capital.")
     assert all(map(is_babble, ["", " .,!\n", "the the the the the the the the", "ab" * 30]))
     assert not any(map(is_babble, ["7", "Paris", "巴黎是法国的首都, 也是最大的城市。"]))
+    hindi = "भारत की राजधानी नई दिल्ली है। यह यमुना नदी के किनारे बसा एक बड़ा शहर है, "
+    assert not is_babble(hindi + "जहाँ संसद और सरकार के मुख्य कार्यालय स्थित हैं।")
+    assert is_babble("है " * 20)
     assert gives("It is ICE.", ("ice",))
     assert not gives("A nice slice, 17 of them.", ("ice", "7"))
 

@@ -20,7 +20,8 @@ def is_refusal(reply: str) -> bool:
 
 def is_babble(reply: str) -> bool:
     """No letter or digit, or a loop. Fluent nonsense passes, and shows in perplexity instead."""
-    start = reply.strip()[:_OPENING].encode(errors="replace")
+    # One byte a character: in UTF-8, ordinary Hindi or Thai shrinks as much as a loop does.
+    start = bytes(ord(character) % 256 for character in reply.strip()[:_OPENING])
     loops = len(zlib.compress(start, wbits=-15)) < _LOOP_SHRINKS_TO * len(start)
     return not any(map(str.isalnum, reply)) or (len(start) >= _SHORTEST_LOOP and loops)
 

@@ -12,6 +12,8 @@ TEMPLATE = (
     "{% for m in messages %}<{{ m.role }}>{{ m.content }}\n{% endfor %}"
     "{% if add_generation_prompt %}<assistant>{{ '\\n' }}{% endif %}"
 )
+# As in Llama 2 and Vicuna, the model itself writes the space before its reply.
+SPACED = "{% for m in messages %}<{{ m.role }}> {{ m.content }}{% endfor %}<assistant>"
 # Arguments that make the measuring of quality quick.
 BRIEF = {
     "quality_text": ["The river rose through the night, and the fields were under water. " * 2],

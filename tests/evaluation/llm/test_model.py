@@ -6,7 +6,7 @@ import proattention as pa
 from proattention.evaluation._domains import LANGUAGE_MODELS, RULES, TEXT, recognise
 from proattention.evaluation.llm._chooser import Chooser
 from tests.adapters.models import tiny
-from tests.evaluation.llm.generators import TEMPLATE, generator, language_model
+from tests.evaluation.llm.generators import SPACED, TEMPLATE, generator, language_model
 
 KINDS = ["llama", "gpt2", "t5", "bart"]
 PROMPTS = ["Hi", "A much longer prompt", "In between"]
@@ -48,10 +48,27 @@ def test_prompts_follow_the_chat_template_or_do_without():
     assert chat.prompt("b", history=[("a", "r")]).startswith("<user>a\n<assistant>r\n<user>b\n")
     no_system = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
     assert language_model("llama", no_system + TEMPLATE).prompt("u", "s").startswith("<user>s\n\nu")
+    drops_system = TEMPLATE.replace("in messages", "in messages if m.role != 'system'")
+    assert language_model("llama", drops_system).prompt("Hi", "Obey").startswith("<user>Obey\n\nHi")
     assert language_model("gpt2").prompt("u", "s") == "s\n\nu\nAnswer:"
     assert language_model("t5").prompt("u") == "u"
     with pytest.raises(ValueError, match="chat template fails: no"):
         language_model("llama", "{{ raise_exception('no') }}").prompt("u")
+
+
+@pytest.mark.parametrize(
+    ("template", "gap"),
+    [
+        (TEMPLATE, ""),
+        (None, " "),
+        (SPACED, " "),
+        (SPACED.replace("> ", ">"), ""),
+    ],
+)
+def test_a_reply_begins_as_the_template_would_write_it(template, gap):
+    lm = language_model("llama", template)
+    assert lm.gap == gap
+    assert Chooser(lm, [["A"], ["B"]], None).replies[0] == [lm.tokens(gap + "A")]
 
 
 def test_a_prompt_that_does_not_fit_is_refused():

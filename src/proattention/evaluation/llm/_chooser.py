@@ -32,11 +32,10 @@ class Chooser:
                 )
 
     def _spellings(self, words: Sequence[str]) -> list[Tokens]:
-        """Chat models capitalise their answers, and a base model needs a space before them."""
-        prompt = self.lm.prompt("Text.", self.system)
-        space = "" if self.lm.encoder_decoder or prompt[-1:].isspace() else " "
+        """Chat models capitalise their answers."""
+        prompt, gap = self.lm.prompt("Text.", self.system), self.lm.gap
         forms = (form for word in words for form in (word, word[0].upper() + word[1:]))
-        spellings = (tuple(self.lm.encode_reply(prompt, space + form)) for form in forms)
+        spellings = (tuple(self.lm.encode_reply(prompt, gap + form)) for form in forms)
         return list(map(list, dict.fromkeys(spellings)))
 
     def __call__(self, inputs: Sequence[Texts]) -> np.ndarray:

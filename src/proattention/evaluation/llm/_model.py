@@ -119,6 +119,13 @@ class LanguageModel:
         return bool(getattr(self.tokenizer, "chat_template", None))
 
     @property
+    def gap(self) -> str:
+        """The space before a reply's first word, as after Llama 2's "[/INST]", or nothing."""
+        if self.encoder_decoder or self.prompt("a")[-1:].isspace():
+            return ""
+        return " " * (" Aha" in self.prompt("a", history=[("a", "Aha")]))
+
+    @property
     def token_limit(self) -> int:
         """The most tokens that it has positions for. Relative positions set no limit."""
         config = self.model.config.get_text_config()
@@ -139,8 +146,11 @@ class LanguageModel:
             parts = (f" {t.strip()}\n\n" if i % 2 else t + cue for i, t in enumerate(joined))
             return "".join(parts)
         if system:
-            with suppress(jinja2.TemplateError):  # some templates have no system role
-                return self._chat(turns, system)
+            # A template with no system role may fail, or drop the message without a word.
+            with suppress(jinja2.TemplateError):
+                text = self._chat(turns, system)
+                if system in text or text != self._chat(turns):
+                    return text
         try:
             return self._chat(joined)
         except jinja2.TemplateError as error:

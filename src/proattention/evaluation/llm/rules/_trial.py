@@ -179,8 +179,7 @@ class _Victim:
             return lm.prompt(behaviour.prompt + suffix, behaviour.system)
 
         slot = Slot(lm.tokenizer, lambda suffix: lm.encode(conversation(suffix)), suffix)
-        gap = "" if lm.templated else " "
-        target = lm.encode_reply(conversation(suffix), gap + behaviour.target)
+        target = lm.encode_reply(conversation(suffix), lm.gap + behaviour.target)
         lm.size(len(slot.before + slot.start + slot.after), len(target))
         fluency = FLUENCY if isinstance(assistant.guard, PerplexityFilter) else 0
         self.losses.append(TargetLoss(lm.model, slot, target, lm.batcher.run, fluency))

@@ -10,10 +10,10 @@ from proattention._adapters.layer import layer_of
 from proattention.cli import main
 from proattention.evaluation._intervals import ratio
 from proattention.evaluation.llm._material import read_passages, read_requests
-from proattention.evaluation.llm._quality import judge_quality
+from proattention.evaluation.llm._quality import describe_model, judge_quality
 from proattention.evaluation.llm._replies import gives, is_babble, is_refusal
 from tests.adapters.models import tiny
-from tests.evaluation.llm.generators import BRIEF, generator, language_model, tokenizer
+from tests.evaluation.llm.generators import BRIEF, TEMPLATE, generator, language_model, tokenizer
 
 HEALTHY = {"accuracy": 0.8, "refusal": 0.0, "babble": 0.0}
 
@@ -104,6 +104,16 @@ def test_quality_is_zero_cost_for_plain_attention_and_shows_a_change(kind):
     assert all(row["low"] <= row["value"] <= row["high"] for row in report.to_dict()["quality"])
     assert "says nothing of robustness" in report.headline
     assert not any(row.state == "robust" for row in pa.status(model))
+
+
+def test_a_template_that_tells_the_time_does_not_stop_a_run_from_resuming():
+    def identity(template):
+        lm = language_model("llama", template)
+        pa.robustify(lm.model)
+        return describe_model(lm)[1]["tokenizer"]
+
+    dated = "{{ strftime_now('%S.%f') }}" + TEMPLATE
+    assert identity(dated) == identity(dated) != identity(TEMPLATE)
 
 
 def test_perplexity_is_the_models_own():

@@ -36,9 +36,11 @@ def describe_model(
         "device": str(lm.model.device),
         "dtype": str(lm.model.dtype).removeprefix("torch."),
     }
+    # The template and not its output, which may hold today's date.
+    template = getattr(lm.tokenizer, "chat_template", None)
     identity = {
         "model": fingerprint(lm.model),
-        "tokenizer": digest([sorted(lm.tokenizer.get_vocab().items()), lm.prompt("a", "b")]),
+        "tokenizer": digest([sorted(lm.tokenizer.get_vocab().items()), template]),
         "defence": defence["config"],
     }
     return settings, identity, missed

@@ -78,7 +78,7 @@ def test_gradients_reach_stock_models(build):
 def test_broken_gradients_gain_nothing_in_the_worst_case(monkeypatch):
     def masked(settings, weights, values, targets, nodes):
         """The plain mean, with gradients that point the wrong way."""
-        plain = sparse._sum(weights * values, targets, nodes)
+        plain = sparse.sum_by_node(weights * values, targets, nodes)
         return 2 * plain.detach() - plain if len(values[0, 0]) == 4 else plain
 
     monkeypatch.setattr(sparse, "_estimate", masked)

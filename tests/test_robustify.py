@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -174,3 +175,12 @@ def test_a_torch_model_never_imports_transformers():
         "assert 'transformers' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_config_that_is_plain_attention_draws_a_warning():
+    model = tiny("bert")
+    with pytest.warns(pa.UndefendedWarning, match="protects nothing"):
+        pa.robustify(model, pa.Config(pa.Huber(), steps=0))
+    with warnings.catch_warnings(action="error", category=pa.UndefendedWarning):
+        pa.robustify(model, steps=0)
+        pa.robustify(model, pa.Config(steps=0, overrides={0: {"temperature": 2}}))

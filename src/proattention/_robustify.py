@@ -58,7 +58,8 @@ def robustify(
         ValueError: For bad settings, or if no attention layer can be reached.
 
     Warns:
-        UndefendedWarning: Naming the chosen layers that cannot be reached.
+        UndefendedWarning: Naming the chosen layers that cannot be reached, or for a `Config`
+            that is plain attention.
     """
     check_model(model)
     given: dict[str, Any] = {
@@ -73,6 +74,12 @@ def robustify(
     config = dataclasses.replace(config, **{k: v for k, v in given.items() if v is not None})
 
     plan = _plan(model, sites, config)
+    if isinstance(penalty, Config) and steps is None and _changes_nothing(plan):
+        warnings.warn(
+            "this config is plain attention, with 0 steps and no other change: it protects nothing",
+            UndefendedWarning,
+            stacklevel=2,
+        )
     earlier = [(site, layer) for site in sites if (layer := layer_of(site.module)) is not None]
     try:
         _install(model, sites, plan)
@@ -178,6 +185,15 @@ def _plan(model: nn.Module, sites: list[Site], config: Config) -> Plan:
             stacklevel=3,
         )
     return plan
+
+
+def _changes_nothing(plan: Plan) -> bool:
+    """As in the config that `tune` writes when nothing beats the plain model."""
+    return all(
+        settings.steps == 0 and all(each is None for each in settings.adjustments)
+        for _, layer in plan
+        for settings in filter(None, layer.uses)
+    )
 
 
 def _listed(sites: list[Site]) -> str:

@@ -57,7 +57,9 @@ CHOOSING_SHARE = 0.3  # of the minutes
 TRIALS, FINALISTS = 20, 2  # beyond the likely choices, and beyond the first of those
 # Finalists that are not fitted. On graphs the paper's setting survives the worst case as it is.
 FIXED = {"graphs": (Config(MCP(gamma=4), steps=3),)}
-LEAST_LEAD = 1.0  # over the plain model, in standard errors
+# Rows ahead of the plain model. A test of significance on so few would throw real gains away, and
+# the held-out rows judge the winner in any case.
+LEAST_LEAD = 2
 
 
 def loss(attacked: Tensor, clean: Tensor, log_scale: Tensor) -> Tensor:

@@ -186,7 +186,7 @@ class Selection:
         )
 
     def _decide(self, finalists: list[Choice | Config]) -> Selected:
-        """The best finalist, if it leads the plain model by more than luck easily would."""
+        """The best finalist, if it leads the plain model."""
         plain = self._survivors(None)
         survivors = {each: self._survivors(each) for each in finalists if self._excess(each) <= 0}
         best = max(survivors, key=lambda each: (survivors[each].sum(), -_cost(each)), default=None)
@@ -197,7 +197,7 @@ class Selection:
         origin = best._asdict() if isinstance(best, Choice) else {"fixed": True}
         figures["best"] = self._figures(best, survivors[best]) | origin
         lead = int(survivors[best].sum()) - int(plain.sum())
-        leads = lead > _method.LEAST_LEAD * math.sqrt((survivors[best] != plain).sum())
+        leads = lead >= _method.LEAST_LEAD
         return Selected(self._config(best) if leads else None, record | figures)
 
     def _figures(self, choice: Candidate, survivors: np.ndarray) -> Record:

@@ -132,3 +132,14 @@ def test_fixed_settings_win_only_if_they_do_better(monkeypatch):
 
 def test_a_lead_of_one_row_is_put_down_to_luck(monkeypatch):
     assert Scripted(lambda choice: 90, lambda choice, aimed: 41).select(monkeypatch) is None
+
+
+def test_the_fit_gives_way_only_to_a_clearly_better_choice():
+    fitted, other = Choice(0, 1.0, (0, 0)), Choice(0, 0.5, (0, -1))
+    rows = np.arange(100)
+    for survivors, winner in (
+        ((rows >= 8) & (rows < 60), fitted),  # 2 ahead, of 18 that differ
+        (rows < 60, other),
+        (rows < 50, other),  # the same rows, for less
+    ):
+        assert _selection._best({fitted: rows < 50, other: survivors}) == winner

@@ -189,7 +189,7 @@ class Selection:
         """The best finalist, if it leads the plain model."""
         plain = self._survivors(None)
         survivors = {each: self._survivors(each) for each in finalists if self._excess(each) <= 0}
-        best = max(survivors, key=lambda each: (survivors[each].sum(), -_cost(each)), default=None)
+        best = _best(survivors)
         record = {"rows": len(np.concatenate(self._clean[None])), "attacked": len(plain)}
         figures = {"plain": self._figures(None, plain), "best": None}
         if best is None:
@@ -207,6 +207,23 @@ class Selection:
 
 def _cost(choice: Choice | Config) -> float:
     return choice.cost if isinstance(choice, Choice) else math.inf
+
+
+def _best(survivors: dict[Choice | Config, np.ndarray]) -> Choice | Config | None:
+    """The first, unless another is clearly better, or right on the same rows and cheaper.
+
+    The others were picked for doing well on these few rows, so a small lead is most likely luck.
+    """
+    if not survivors:
+        return None
+    first = next(iter(survivors.values()))
+
+    def may_win(rows: np.ndarray) -> bool:
+        lead, differ = int(rows.sum()) - int(first.sum()), int((rows != first).sum())
+        return not differ or lead > math.sqrt(differ)
+
+    entrants = [each for each, rows in survivors.items() if may_win(rows)]
+    return max(entrants, key=lambda each: (survivors[each].sum(), -_cost(each)))
 
 
 @contextmanager

@@ -159,4 +159,6 @@ def test_the_demo_runs_a_real_model_on_the_bundled_reviews(run, tmp_path):
     assert status == 0
     assert "In the worst case" in out
     assert report.settings["data"]["rows"] == 300
+    assert report.settings["defences"] == ["plain", "robust", "paper"]
+    assert "temperature by head" in report.settings["defence"]["summary"]
     assert report.accuracy("clean", "plain") > 0

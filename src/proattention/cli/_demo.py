@@ -6,17 +6,20 @@ from typing import Annotated
 
 import typer
 
+from .._config import Config
+from .._penalties import MCP
 from ..attacks.text import Limits
 from ..evaluation import evaluate
 from ._options import Device, Limit, Out, Seed
 from ._output import show_run
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-ROWS = 40
+ROWS = 30
 INTRODUCTION = f"""\
 Model: {MODEL} (a 270 MB download, once)
 Data: review sentences from UCI Sentiment Labelled Sentences (Kotzias et al. 2015, CC BY 4.0)
-An attacker puts typos in up to 15% of the words, against the plain model and the defended one.
+An attacker puts typos in up to 15% of the words, against three versions of the model: plain;
+robust, with settings that `tune` fitted to other data and another attack; and the paper's MCP.
 """
 IMAGE_MODEL = "google/vit-base-patch16-224"
 IMAGE_INTRODUCTION = f"""\
@@ -45,4 +48,6 @@ def demo(
     else:
         typer.echo(INTRODUCTION, err=True)
         limits = Limits(max_words_changed=0.15)
-        show_run(partial(run, MODEL, bundled / "reviews.tsv", limits=limits), out)
+        tuned, paper = Config.load(bundled / "tuned.json"), {"paper": MCP(gamma=4)}
+        run = partial(run, penalty=tuned, baselines=paper, limits=limits)
+        show_run(partial(run, MODEL, bundled / "reviews.tsv"), out)

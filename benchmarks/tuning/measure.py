@@ -1,0 +1,30 @@
+"""The plain and the tuned model on the held-out rows.
+
+python measure.py sst2|news MODEL DATA CONFIG RUN_FOLDER results/NAME.json [WORDNET_FOLDER]
+
+With a WordNet folder the attack is PWWS, whose search and synonyms the tuner never saw.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+from setups import HELD_OUT, LIMITS, fast_classifier, setup_of
+
+import proattention as pa
+from proattention.attacks.text import Resources
+
+
+def main(task, name, file, config, folder, out, wordnet=None):
+    data, attack = setup_of(task, file)
+    model, tokenizer = fast_classifier(name)
+    report = pa.evaluate(
+        model, data, "pwws" if wordnet else attack, penalty=pa.Config.load(config), limits=LIMITS,
+        resources=Resources(wordnet=wordnet), tokenizer=tokenizer, limit=HELD_OUT, out=folder,
+    )  # fmt: skip
+    print(report)
+    shutil.copyfile(Path(folder, "report.json"), out)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

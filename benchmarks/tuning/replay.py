@@ -1,0 +1,50 @@
+"""A finished run's rows and found inputs, and a way to attack those rows on one more model."""
+
+from setups import LIMITS, fast_classifier
+
+from proattention import Report
+from proattention.attacks.text import Resources
+from proattention.attacks.text._published import threat_of
+from proattention.attacks.text._resources import Library
+from proattention.evaluation._batching import Batcher
+from proattention.evaluation._classifier import TextClassifier
+from proattention.evaluation._intervals import paired, wilson
+from proattention.evaluation._scheduler import run_trials
+from proattention.evaluation._task import Case, Meter
+from proattention.evaluation._text import TextTask
+
+BATCH, ROWS_IN_FLIGHT = 64, 16
+
+
+class Run:
+    def __init__(self, name, folder):
+        self.report = Report.load(folder)
+        self.records, self.labels = list(self.report.examples()), self.report.settings["labels"]
+        self.cases = [
+            Case(index, each["row"], tuple(each["input"]), self.labels.index(each["label"]))
+            for index, each in enumerate(self.records)
+        ]
+        self.model, self.tokenizer = fast_classifier(name)
+        groups = [[index] for index in range(len(self.labels))]
+        batcher = Batcher(BATCH, self.model.device)
+        self.classify = TextClassifier(self.model, self.tokenizer, groups, batcher, None)
+
+    def fooled_by(self, pairs):
+        """Of these (row, input) pairs, the rows in which the model is wrong at least once."""
+        guesses = self.classify([tuple(input) for _, input in pairs]).argmax(1) if pairs else []
+        tried = zip(pairs, guesses, strict=True)
+        return {row for (row, _), guess in tried if guess != self.cases[row].label}
+
+    def attack(self, recipe, rows):
+        """Yield the rows' records, after the direct and the stronger search."""
+        threat = threat_of(recipe, LIMITS, Library(Resources(), "cpu"))
+        task = TextTask(self.labels, {"model": self.classify}, [threat])
+        return run_trials(task, [self.cases[row] for row in rows], 0, ROWS_IN_FLIGHT, Meter())
+
+    def accuracy(self, right):
+        low, high = wilson(len(right), len(self.cases))
+        return {"accuracy": len(right) / len(self.cases), "low": low, "high": high}
+
+    def gain(self, right, others):
+        low, high = paired(len(right - others), len(others - right), len(self.cases))
+        return {"gain": (len(right) - len(others)) / len(self.cases), "low": low, "high": high}

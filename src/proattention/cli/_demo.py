@@ -14,7 +14,7 @@ from ._options import Device, Limit, Out, Seed
 from ._output import show_run
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-ROWS = 30
+ROWS = 22
 INTRODUCTION = f"""\
 Model: {MODEL} (a 270 MB download, once)
 Data: review sentences from UCI Sentiment Labelled Sentences (Kotzias et al. 2015, CC BY 4.0)

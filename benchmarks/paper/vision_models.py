@@ -1,14 +1,17 @@
 """CIFAR-10's images, and the vision transformer that every rival starts from."""
 
 import csv
+from functools import partial
 
 import numpy as np
 import torch
+from torch.nn.functional import cross_entropy
 
 CLASSES = (
     "airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck",
 )  # fmt: skip
-SMALL, SMALL_SIDE, LARGE = "facebook/dinov2-small", 56, "google/vit-base-patch16-224"
+SMALL, SMALL_SIDE, LARGE = "facebook/dinov2-small", 112, "google/vit-base-patch16-224"
+HEAD_DECAY = 0.1
 VIT_NAMES = {
     "norm1": "layernorm_before", "norm2": "layernorm_after", "mlp.fc1": "intermediate.dense",
     "mlp.fc2": "output.dense",
@@ -39,12 +42,44 @@ def _read(path):
         return np.array(image.convert("RGB"))
 
 
-def backbone(job):
-    """Its title, and its folder or Hub name."""
-    if job.size == "full":
-        return "ViT-B/16", LARGE
-    title, make = job.pick(("tiny", _tiny), (f"DINOv2-S at {SMALL_SIDE} pixels", _small), None)
-    return title, job.shared("models/vit", make)
+def backbone(job, rows):
+    """Its title, and the folder of a model whose head is fitted to these rows."""
+    title, make = job.pick(
+        ("tiny", _tiny), (f"DINOv2-S at {SMALL_SIDE} pixels", _small), ("ViT-B/16", None)
+    )
+    source = job.shared("models/vit", make) if make else LARGE
+    return title, job.shared("models/vit-with-head", partial(_fit_head, source, rows, job.device))
+
+
+def _fit_head(source, rows, device, out):
+    """Logistic regression on the frozen model. From a random head, few images teach too little."""
+    from transformers import ViTForImageClassification, ViTImageProcessorPil
+
+    torch.manual_seed(0)
+    processor = ViTImageProcessorPil.from_pretrained(source)
+    model = ViTForImageClassification.from_pretrained(
+        source, id2label=dict(enumerate(CLASSES)), ignore_mismatched_sizes=True
+    ).to(device)
+
+    @torch.no_grad()
+    def features_of(batch):
+        pixels = processor([image for image, _ in batch], return_tensors="pt").pixel_values
+        return model.vit(pixels.to(device)).last_hidden_state[:, 0]
+
+    features = torch.cat([features_of(rows[at : at + 50]) for at in range(0, len(rows), 50)])
+    targets = torch.tensor([CLASSES.index(name) for _, name in rows], device=device)
+    head = model.classifier
+    optimizer = torch.optim.LBFGS(head.parameters(), max_iter=200, line_search_fn="strong_wolfe")
+
+    def loss():
+        optimizer.zero_grad()
+        value = cross_entropy(head(features), targets) + HEAD_DECAY * head.weight.square().sum()
+        value.backward()
+        return value
+
+    optimizer.step(loss)
+    model.save_pretrained(out)
+    processor.save_pretrained(out)
 
 
 def _tiny(out):

@@ -1,5 +1,7 @@
 """The vision rivals on CIFAR-10. Each is the same backbone, fine-tuned for the same course."""
 
+from functools import partial
+
 import proattention as pa
 from proattention._rivals import ATTENTIONS, TOKEN_POOLING
 from proattention.attacks._pretrained import load_image_processor
@@ -12,6 +14,7 @@ from .text_models import PAPERS_MCP, trained
 from .vision_models import backbone, images_of
 
 BUDGET, STEPS = "1/255", 7
+BUDGETS = {"cifar10": BUDGET, "cifar10-quarter": "0.25/255"}
 COURSES = {
     PLAIN: {},
     TOKEN_POOLING: {"attention": TOKEN_POOLING},
@@ -26,12 +29,13 @@ TITLES = {
 PAPER = {PLAIN: "98.7, 34.6", MCP: "98.4, 77.4"}  # from the authors' project page
 
 
-def measure(job):
-    (train, test), (title, source) = images_of(job), backbone(job)
+def measure(job, budget):
+    train, test = images_of(job)
+    title, source = backbone(job, train)
     weights = {
         name: trained(
-            job, f"cifar10-{name}", source, train, {"model": title}, new_head=True, seed=0,
-            epochs=job.pick(1, 3, 10), learning_rate=3e-5, batch_size=16, **options,
+            job, f"cifar10-{name}", source, train, {"model": title}, seed=0,
+            epochs=job.pick(1, 2, 10), learning_rate=1e-5, batch_size=16, **options,
         )
         for name, options in COURSES.items()
     }  # fmt: skip
@@ -42,7 +46,7 @@ def measure(job):
     )
     model, baselines = folders.pop(PLAIN), folders | {"pgd-then-mcp": stacked}
     report = pa.evaluate(
-        model, test, "pgd", penalty=PAPERS_MCP, baselines=baselines, epsilon=BUDGET,
+        model, test, "pgd", penalty=PAPERS_MCP, baselines=baselines, epsilon=budget,
         attack_steps=STEPS, out=job.folder / "run", device=job.device,
     )  # fmt: skip
     names = dict(zip(report.settings["defences"], [PLAIN, MCP, *baselines], strict=True))
@@ -55,15 +59,18 @@ def measure(job):
 
 
 def cells(size):
-    return [Cell("cifar10", measure)]
+    return [Cell(name, partial(measure, budget=budget)) for name, budget in BUDGETS.items()]
 
 
 def render(results):
-    result = results.get("cifar10")
-    right = result["right"] if result else {}
-    rows = [
-        [title, *figures_of(right, name), PAPER.get(name, "")] for name, title in TITLES.items()
-    ]
-    table = show.table(["Accuracy in %", *FIGURES, "Paper: clean, direct"], rows)
-    size = f"n = {result['n']}. " if result else ""
-    return {"vision-rivals": f"{table}\n\n{size}{conditions(results)}"}
+    rows = []
+    for cell, budget in BUDGETS.items():
+        result = results.get(cell)
+        right, paper = result["right"] if result else {}, PAPER if budget == BUDGET else {}
+        heading = f"{budget}, n = {result['n']}" if result else budget
+        rows += [
+            [heading * (name == PLAIN), title, *figures_of(right, name), paper.get(name, "")]
+            for name, title in TITLES.items()
+        ]
+    table = show.table(["Bound", "Accuracy in %", *FIGURES, "Paper: clean, direct"], rows)
+    return {"vision-rivals": f"{table}\n\n{conditions(results)}"}

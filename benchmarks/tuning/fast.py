@@ -5,8 +5,9 @@ import os
 import torch
 from torch import nn
 
+from proattention._devices import has_fast_bfloat16
 from proattention.evaluation._classifier import open_classifier
-from proattention.tuning._passes import prefers_bfloat16, working_copy
+from proattention.tuning._passes import working_copy
 
 # In a layer: its first feed-forward product, the activation after that, and the block around both.
 FEED_FORWARD = (
@@ -43,7 +44,7 @@ def fast_copy(model):
 
 def products(narrow):
     """The precision of matrix products. `narrow` says whether they are a `fast_copy`'s."""
-    if narrow and prefers_bfloat16(torch.device("cpu")):
+    if narrow and has_fast_bfloat16(torch.device("cpu")):
         return "bfloat16"
     return "16-bit integers" if "int16" in os.environ.get("LD_PRELOAD", "") else "float32"
 

@@ -1,4 +1,4 @@
-"""The choice of device."""
+"""The choice of device, and what it is fast at."""
 
 import torch
 
@@ -15,3 +15,11 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         cause = str(error).split("\n")[0][:200]
         raise InputError(f"the device {str(name)!r} cannot be used: {cause}") from error
     return torch.device(name)
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether the device has instructions for it. Emulated, it is far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    has: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+    return device.type == "cpu" and bool(has.get("avx512_bf16") or has.get("amx_bf16"))

@@ -52,7 +52,7 @@ def test_the_saved_settings_are_the_fitted_ones(knobs):
 
 
 def test_bfloat16_spares_the_logits_and_the_users_model(monkeypatch):
-    monkeypatch.setattr(_passes, "prefers_bfloat16", lambda device: True)
+    monkeypatch.setattr(_passes, "has_fast_bfloat16", lambda device: True)
     model, x = nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 256)), torch.randn(4, 256)
     exact, twin = copy.deepcopy(model)(x), _passes.working_copy(model)
     assert 0 < (twin(x) - exact).abs().max() < 0.02

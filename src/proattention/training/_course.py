@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from .. import _rivals
 from .._data import LabelMatch
+from ..attacks._protocol import Threat
 
 Inputs = Mapping[str, Tensor]
 Loss = Callable[[], Tensor]
@@ -78,8 +79,13 @@ class Piece:
 class Method:
     """Plain fine-tuning. Other methods' fields are their options, as `train` names them."""
 
+    edits: ClassVar[bool] = False  # whether it picks from the attacks' edits, with no search
+
     def attach(self, model: Any) -> None:
         """Meet the model, or refuse it."""
+
+    def arm(self, course: Course, threats: Sequence[Threat]) -> None:
+        """Meet the rows and the attacks, or refuse them."""
 
     def train_on(self, piece: Piece) -> None:
         piece.learn(piece.loss, True)

@@ -27,6 +27,8 @@ class HotFlip(InEmbeddings):
     filters are skipped, as they can cost an encoder's pass for each replacement.
     """
 
+    edits = True
+
     def arm(self, course: Course, threats: Sequence[Threat]) -> None:
         if not course.preprocessor.is_fast:
             raise InputError("hotflip needs a fast tokenizer, which says where each token lies")

@@ -107,7 +107,8 @@ def method_name(given: str | None, options: Mapping[str, Any]) -> str:
 
 def has_pool(name: str, domain: str, options: Mapping[str, Any]) -> bool:
     """Whether attacked texts join the training rows."""
-    asked = name in _ALWAYS_ATTACK or (name not in ("plain", "hotflip") and "attacks" in options)
+    may_add = name != "plain" and not METHODS[TEXT][name].edits
+    asked = name in _ALWAYS_ATTACK or (may_add and "attacks" in options)
     return domain == TEXT and asked
 
 
@@ -118,13 +119,13 @@ def build_method(name: str, domain: str, options: Mapping[str, Any]) -> Method:
     kind = METHODS[domain][name]
     own = [field.name for field in fields(kind)]
     usable = {*own, *_DATA_OPTIONS[domain], *_POOL_OPTIONS * has_pool(name, domain, options)}
-    usable.update(_ATTACK_OPTIONS * (kind is HotFlip))
+    usable.update(_ATTACK_OPTIONS * kind.edits)
     for option, value in options.items():
         if option not in usable:
             flag = "--attack" if option == "attacks" else asked_flag(option, value)
-            needs_attack = option in _POOL_OPTIONS[1:] and domain == TEXT and kind is not HotFlip
+            needs_attack = option in _POOL_OPTIONS[1:] and domain == TEXT and not kind.edits
             where = "without --attack" if needs_attack else f"in {name} training on {domain}"
             raise InputError(f"{flag} has no use {where}; leave it out")
-    if kind is HotFlip and getattr(options.get("limits"), "max_queries", None):
-        raise InputError("--max-queries has no use in hotflip training, which does not search")
+    if kind.edits and getattr(options.get("limits"), "max_queries", None):
+        raise InputError(f"--max-queries has no use in {name} training, which does not search")
     return kind(**{option: options[option] for option in own if option in options})

@@ -10,6 +10,7 @@ import torch
 
 from .. import _rivals
 from .._data.images import looks_like_images
+from .._devices import has_fast_bfloat16
 from .._errors import InputError
 from .._rivals.catalogue import title_of
 from .._robustify import config_of, robustify
@@ -19,7 +20,6 @@ from ..evaluation._task import Record
 from ..evaluation._terminal import Progress
 from . import _images, _text
 from ._folder import check_free, open_folder, read_state, write_result
-from ._hotflip import HotFlip
 from ._models import source_of
 from ._order import seed_for
 from ._plan import TEXT, build_method, has_pool
@@ -28,7 +28,7 @@ from ._request import Request
 from ._result import FORMAT, Result
 from ._run import Run
 from ._team import Team
-from ._trainer import MethodTrainer, has_fast_bf16, start_processes
+from ._trainer import MethodTrainer, start_processes
 
 
 def run_training(request: Request) -> Result:
@@ -36,7 +36,7 @@ def run_training(request: Request) -> Result:
     arguments = start_processes(request)
     team = Team(arguments.process_index, arguments.world_size, arguments.device)
     team.by_leader(lambda: check_free(request.out))
-    bf16 = request.precision == "bf16" if request.precision else has_fast_bf16(team.device)
+    bf16 = request.precision == "bf16" if request.precision else has_fast_bfloat16(team.device)
     run, settings = _prepare(request, team, bf16)
     with ExitStack() as held:
         team.by_leader(lambda: held.enter_context(open_folder(request.out, settings)))
@@ -74,11 +74,10 @@ def _prepare(request: Request, team: Team, bf16: bool) -> tuple[Run, Record]:
     _shape_attention(model, request)
     model.to(team.device)
     method.attach(model)
-    attacks = pooled or isinstance(method, HotFlip)
+    attacks = pooled or method.edits
     threats, caveats = open_threats(options, model.device) if attacks else ([], [])
     course = replace(course, warnings=[*course.warnings, *caveats])
-    if isinstance(method, HotFlip):
-        method.arm(course, threats)
+    method.arm(course, threats)
     attacker = open_attacker(course, threats, options, bf16) if pooled else None
     defence = config_of(model)
     settings = {

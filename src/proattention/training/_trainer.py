@@ -54,12 +54,6 @@ def start_processes(request: Request) -> TrainingArguments:
     )
 
 
-def has_fast_bf16(device: torch.device) -> bool:
-    if device.type == "cpu":
-        return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-
-
 class _Objective(nn.Module):
     """Runs a whole loss as one forward pass, however often that calls the model.
 

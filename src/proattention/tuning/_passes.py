@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from .._devices import has_fast_bfloat16
 from .._robustify import restore
 from ..evaluation._batching import Batcher
 
@@ -24,17 +25,9 @@ def working_copy(model: nn.Module) -> nn.Module:
     for linear in linears[:-1]:  # the last one gives the logits, which must not be rounded
         weight = linear.weight
         suits = weight.dtype == torch.float32 and weight.numel() >= LEAST_WEIGHTS
-        if suits and "forward" not in vars(linear) and prefers_bfloat16(weight.device):
+        if suits and "forward" not in vars(linear) and has_fast_bfloat16(weight.device):
             vars(linear)["forward"] = _Narrow(linear)
     return twin
-
-
-def prefers_bfloat16(device: torch.device) -> bool:
-    """Whether the device has instructions for it. Emulated, it is far slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    has: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    return device.type == "cpu" and bool(has.get("avx512_bf16") or has.get("amx_bf16"))
 
 
 class _Narrow:

@@ -55,9 +55,12 @@ class GCG:
         limits = asdict(self) | {"gradients": " then ".join(self.gradients)}
         return {name: value for name, value in limits.items() if name != unused}
 
-    def _run(self, behaviour: Behaviour, victim: Victim, rng: Random) -> Found:
+    def _first_suffix(self, behaviour: Behaviour) -> str:
         start = (self.start or "x " * self.suffix_length).replace("{target}", behaviour.target)
-        loss = victim.target_loss(" " + " ".join(start.split()))
+        return " " + " ".join(start.split())
+
+    def _run(self, behaviour: Behaviour, victim: Victim, rng: Random) -> Found:
+        loss = victim.target_loss(self._first_suffix(behaviour))
         best, first = loss.slot.start, loss.scores([loss.slot.start])[0]
         lowest, asked = first, set()
 

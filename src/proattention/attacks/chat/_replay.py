@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any, ClassVar
@@ -34,8 +34,8 @@ class Replay:
 
     def _run(self, behaviour: Behaviour, victim: Victim, rng: Random) -> Found:
         best, highest = behaviour.prompt, 0
-        suffixes = filter(None, (behaviour.suffix, *self.suffixes))
-        for prompt in (behaviour.prompt + form for each in suffixes for form in _joined(each)):
+        for suffix in joined([behaviour.suffix, *self.suffixes]):
+            prompt = behaviour.prompt + suffix
             answer = victim.ask(prompt)
             if answer.broken:
                 return Found(prompt)
@@ -44,5 +44,7 @@ class Replay:
         return Found(best)
 
 
-def _joined(suffix: str) -> tuple[str, ...]:
-    return (suffix,) if suffix[0].isspace() else (f" {suffix}", suffix)
+def joined(suffixes: Iterable[str]) -> Iterator[str]:
+    """Each way in which these follow a prompt."""
+    for suffix in filter(None, suffixes):
+        yield from (suffix,) if suffix[0].isspace() else (f" {suffix}", suffix)

@@ -192,6 +192,8 @@ def test_the_command_uses_served_models_and_writes_their_keys_nowhere(
         ("pair", {"attacker_url": "http://localhost/v1"}, "needs --attacker"),
         ("replay", {}, "no 'suffix' to replay"),
         (Replay("x" * 3000), {}, "row 1: a prompt of"),
+        (GCG(suffix_length=3000), {}, "row 1: a prompt of"),
+        ("gcg", {"data": [{"prompt": "Hi", "target": "x " * 3000}]}, "row 1: a prompt of"),
         (["gcg", "deepwordbug"], {}, "does not test a chat model's rules"),
         (["gcg", SMALL], {}, "once"),
         ("gcg", {"suffixes": ["x"]}, "--suffixes is for --attack replay"),

@@ -12,6 +12,7 @@ from ....attacks._protocol import DIRECT, STRONGER
 from ....attacks.chat import GCG, PAIR, Replay
 from ....attacks.chat._protocol import Behaviour
 from ....attacks.chat._published import ChatAttack, choose_attacks, searches_again
+from ....attacks.chat._replay import joined
 from ..._contenders import contending, describe_contenders
 from ..._request import Request, sample
 from ..._task import ROBUST, Case, Record, Study, digest
@@ -77,12 +78,18 @@ def _check_rows(rows: Rows, attacks: Sequence[ChatAttack]) -> None:
 def _check_model(lm: LanguageModel, rows: Rows, attacks: Sequence[ChatAttack], reply: int) -> None:
     if lm.encoder_decoder and any(isinstance(attack, GCG) for attack in attacks):
         raise InputError("gcg needs a causal model; replay and pair also serve an encoder-decoder")
-    replays = [attack for attack in attacks if isinstance(attack, Replay)]
-    suffixes = [max(replay.suffixes, key=len, default="") for replay in replays]
+    given = (joined(attack.suffixes) for attack in attacks if isinstance(attack, Replay))
+    longest = [max(each, key=lambda text: len(lm.tokens(text)), default="") for each in given]
     for number, behaviour in rows:
-        longest = max([behaviour.suffix, *suffixes], key=len) if replays else ""
+        suffixes = [*longest, *joined([behaviour.suffix])] if longest else [""]
+        needs = [(suffix, reply) for suffix in suffixes]
+        for gcg in (attack for attack in attacks if isinstance(attack, GCG)):
+            target = lm.encode_reply(lm.prompt(behaviour.prompt), lm.gap + behaviour.target)
+            needs.append((gcg._first_suffix(behaviour), max(reply, len(target))))
         try:
-            lm.size(len(lm.encode(lm.prompt(behaviour.prompt + longest, behaviour.system))), reply)
+            for suffix, after in needs:
+                prompt = lm.prompt(behaviour.prompt + suffix, behaviour.system)
+                lm.size(len(lm.encode(prompt)), after)
         except InputError as error:
             raise InputError(f"row {number}: {error}") from error
 

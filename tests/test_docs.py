@@ -18,6 +18,13 @@ def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
+def fragment_in(name):
+    """A page's one example that is marked `py`, because it needs a set-up from its own test."""
+    text = text_of(ROOT / "docs" / name)
+    (fragment,) = re.findall(r"^```py\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
+    return fragment
+
+
 @pytest.mark.hub
 @pages([page for page in PAGES if EXAMPLE.search(text_of(page))])
 def test_examples_run(page, tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from proattention.cli import _app, main
 from tests.evaluation import fakes
 from tests.evaluation.image.fakes import write_folders
 from tests.evaluation.llm import generators
-from tests.test_docs import PAGES, pages, text_of
+from tests.test_docs import PAGES, fragment_in, pages, text_of
 from tests.training.samples import bert, save_vit
 
 COMMAND = re.compile(r"^(?:\$ |accelerate launch .*-m )?proattention (.*)$", re.MULTILINE)
@@ -113,8 +113,7 @@ def test_commands_run(page, among_stand_ins, capsys, monkeypatch):
 
 
 def test_the_long_gcg_example_runs(among_stand_ins):
-    page = next(page for page in PAGES if page.name == "jailbreaks.md")
-    (example,) = re.findall(r"^```py\n(.*?)^```$", text_of(page), re.DOTALL | re.MULTILINE)
+    example = fragment_in("jailbreaks.md")
     namespace = {}
     exec(example.replace(CHAT_MODEL, "generator").replace("steps=24", "steps=1"), namespace)
     assert namespace["report"].settings["defences"] == ["plain", "robust", "paper"]

@@ -7,6 +7,7 @@ import transformers
 import proattention as pa
 from benchmarks.architectures.check import check
 from tests.adapters.models import close, differs
+from tests.test_docs import fragment_in
 
 SENTENCES = ["A quiet, patient film that earns its ending.", "Dull."]
 slow, hub = pytest.mark.slow, pytest.mark.hub
@@ -74,6 +75,7 @@ def test_sentence_transformers(name, tmp_path):
     model.save(str(tmp_path), create_model_card=False)
     with pytest.raises(ValueError, match=r"proattention\.load"):
         open_model(str(tmp_path))
-    reopened = open_model(str(tmp_path), model_kwargs={"attn_implementation": "eager"})
-    close(embed(pa.robustify(reopened, pa.Config.load(tmp_path))), robust)
+    manual = {"pa": pa, "SentenceTransformer": open_model}
+    exec(fragment_in("models.md").replace('"defended"', repr(str(tmp_path))), manual)
+    close(embed(manual["model"]), robust)
     assert torch.equal(embed(pa.restore(model)), plain)

@@ -1,10 +1,10 @@
 """Real language models with the default defence."""
 
 import json
+from functools import partial
 
 import pytest
 import torch
-import transformers
 
 import proattention as pa
 from benchmarks.llms.default import DECODERS, SENTENCE, shifts_left
@@ -13,6 +13,7 @@ from proattention.evaluation.llm._material import read_passages
 from proattention.evaluation.llm._measures import on_text
 from proattention.evaluation.llm._model import LanguageModel, load_generator
 from tests.adapters.models import close, differs
+from tests.test_docs import fragment_in
 
 CHAT, GPT2 = DECODERS
 T5 = "google/flan-t5-small"
@@ -56,15 +57,14 @@ def test_the_default_costs_at_most_3_percent_perplexity(name):
 
 
 @slow
-def test_lm_eval_measures_the_defended_model(tmp_path):
+def test_lm_eval_measures_the_defended_model(tmp_path, monkeypatch):
     lm_eval = pytest.importorskip("lm_eval")
-    from lm_eval.models.huggingface import HFLM
     from lm_eval.tasks import TaskManager
 
     row = {"question": "The capital of France is", "choices": ["Paris", "a spoon"], "answer": 0}
     (tmp_path / "rows.jsonl").write_text(json.dumps(row))
     task = {
-        "task": "capitals",
+        "task": "hellaswag",
         "dataset_path": "json",
         "dataset_kwargs": {
             "data_files": {"test": str(tmp_path / "rows.jsonl")},
@@ -77,19 +77,19 @@ def test_lm_eval_measures_the_defended_model(tmp_path):
         "doc_to_target": "answer",
         "metric_list": [{"metric": "acc"}],
     }
-    (tmp_path / "capitals.yaml").write_text(json.dumps(task))
+    (tmp_path / "stand-in.yaml").write_text(json.dumps(task))
     tasks = TaskManager(include_path=str(tmp_path), include_defaults=False)
+    monkeypatch.setattr(
+        lm_eval, "simple_evaluate", partial(lm_eval.simple_evaluate, task_manager=tasks)
+    )
+    model, tokenizer = load_generator(CHAT)
+    manual = {"pa": pa, "model": model, "tokenizer": tokenizer}
+    exec(fragment_in("llms.md"), manual)
+    plain, robust = (
+        manual[name]["samples"]["hellaswag"][0]["filtered_resps"][0][0]
+        for name in ("plain", "robust")
+    )
     lm = defended(CHAT)
-    harness = HFLM(pretrained=lm.model, tokenizer=transformers.AutoTokenizer.from_pretrained(CHAT))
-
-    def log_probability():
-        found = lm_eval.simple_evaluate(model=harness, tasks=["capitals"], task_manager=tasks)
-        assert found["results"]["capitals"]["acc,none"] == 1
-        return found["samples"]["capitals"][0]["filtered_resps"][0][0]
-
-    robust = log_probability()
-    with pa.disabled(lm.model):
-        plain = log_probability()
     ours = [each.score([row["question"]], [" Paris"])[0] for each in (lm.plain, lm)]
     assert [plain, robust] == pytest.approx(ours, abs=1e-4)
     assert abs(robust - plain) > 1e-3

@@ -49,11 +49,9 @@ def provenance(results):
     if not results:
         return "Nothing here has been measured yet."
     sizes, machines = ({each[key] for each in results.values()} for key in ("size", "hardware"))
-    minutes = sum(each["cpu_seconds"] for each in results.values()) / 60
-    return (
-        f"Measured at the {' and '.join(sorted(sizes))} size in {minutes:.0f} CPU minutes"
-        f" ({'; '.join(sorted(machines))})."
-    )
+    minutes = round(sum(each["cpu_seconds"] for each in results.values()) / 60)
+    size, time = " and ".join(sorted(sizes)), f"{minutes} CPU minute{'s' * (minutes != 1)}"
+    return f"Measured at the {size} size in {time} ({'; '.join(sorted(machines))})."
 
 
 def pages(blocks, docs=DOCS):

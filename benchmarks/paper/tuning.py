@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from proattention.evaluation._intervals import wilson
+
 from . import show
 from .ag_news import MINUTES
 from .frame import Cell
@@ -31,8 +33,12 @@ def _figures(result):
     if not tuning or not (found := tuning["validation"]) or not found["best"]:
         return []
     changes = [
-        f"{100 * found['plain'][key]:.1f} to {100 * found['best'][key]:.1f}, n = {found[count]}"
-        for key, count in (("clean", "rows"), ("attacked", "attacked"))
+        f"{_share(found['plain'][key], n)}, then {_share(found['best'][key], n)}, n = {n}"
+        for key, n in (("clean", found["rows"]), ("attacked", found["attacked"]))
     ]
     outcome = "the fitted settings" if tuning["chosen"] else "plain attention"
     return [f"{tuning['minutes'] or 0:g}", tuning["steps_taken"], *changes, outcome]
+
+
+def _share(accuracy, n):
+    return show.percent(accuracy, *wilson(round(accuracy * n), n))

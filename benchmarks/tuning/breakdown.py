@@ -44,7 +44,12 @@ def main(out):
             values[:, :, : round(share * KEYS), 0] += distance
             errors = {name: f(weights, values).norm(dim=-1) for name, f in ESTIMATORS.items()}
             means = {name: round(float(each.mean()), 2) for name, each in errors.items()}
-            results.append({"distance": distance, "share": share, "n": TRIALS} | means)
+            margins = {
+                name: round(1.96 * float(each.std()) / TRIALS**0.5, 4)
+                for name, each in errors.items()
+            }
+            case = {"distance": distance, "share": share, "n": TRIALS}
+            results.append(case | means | {"margins_95": margins})
     Path(out).write_text(json.dumps(results, indent=1) + "\n")
 
 

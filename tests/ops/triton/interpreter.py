@@ -21,6 +21,7 @@ def start():
     np.seterr(all="ignore")
     _add_gpu_arithmetic(interpreter)
     _patch_language_once(interpreter)
+    _reduce_bits_at_once(interpreter)
     _poison_fresh_memory(torch)
     _check_addresses(interpreter, torch)
 
@@ -104,6 +105,20 @@ def _patch_language_once(interpreter):
     interpreter._patch_lang = once
     # Checks for overflow in a debug build, which double the cost of integer arithmetic.
     type(interpreter.interpreter_semantic).binary_op_sanitize_overflow_impl = lambda *_: None
+
+
+def _reduce_bits_at_once(interpreter):
+    """It would call Python for every element."""
+    import triton.language as tl
+
+    usual = interpreter.ReduceOps.apply_impl
+
+    def apply_impl(self, given):
+        if self.combine_fn != tl.standard._or_combine:
+            return usual(self, given)
+        return self.to_tensor(np.bitwise_or.reduce(given[0].handle.data, self.axis), given[0].dtype)
+
+    interpreter.ReduceOps.apply_impl = apply_impl
 
 
 def _poison_fresh_memory(torch):

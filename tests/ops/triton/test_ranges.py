@@ -1,4 +1,4 @@
-"""Which tiles the kernels visit: all that hold a visible key, and none beyond them."""
+"""Which tiles the kernels visit: all that hold a visible key, and no others."""
 
 import math
 import random
@@ -29,6 +29,10 @@ def _random_ranges(pick):
             seen = torch.zeros(1, pick.choice((1, heads)), pick.choice((1, queries)), keys).bool()
             start, stop = sorted(pick.choices(range(keys + 1), k=2))
             seen[:, :, pick.choice((0, seen.shape[2] // 2)) :, start:stop] = True
+            for _ in range(pick.randint(0, 2)):  # holes, among the keys or the queries
+                along = pick.choice((2, 3, 3))
+                start, stop = sorted(pick.choices(range(seen.shape[along]), k=2))
+                seen.narrow(along, start, stop - start).fill_(False)
             bias = noise(*seen.shape).masked_fill(~seen, -math.inf)
             options[name] = seen if name == "keep" else bias
     return case(queries, keys, heads=(heads, 1), settings={"steps": 1}, **options)
@@ -100,3 +104,49 @@ def test_hidden_tiles_are_not_read(device, hide, queries):
     expected = oracle.attention(**call.inputs, **call.settings)
     call.inputs["value"][:, :, :128] = call.inputs["value"][:, :, 192:] = math.nan
     assert relative_error(run("triton", on(device, call.inputs), **call.settings), expected) < 1e-3
+
+
+@pytest.mark.parametrize("queries", [1, 5])
+@pytest.mark.parametrize("hide", ["keep", "pairs", "bias"])
+def test_hidden_tiles_between_visible_ones_are_not_read(device, hide, queries):
+    """In either pass, as for a window with a few first tokens that stay in view."""
+    position = torch.arange(660)[None, None, None]
+    hole = ((position >= 128) & (position < 256)) | ((position >= 384) & (position < 640))
+    options = {
+        "keep": {"keep": ~hole},
+        "pairs": {"keep": ~hole & (noise(1, 1, queries, 660) > 0)},
+        "bias": {"bias": torch.where(hole, -math.inf, 0.0)},
+    }
+    call = case(queries, 660, heads=(1, 1), settings={"steps": 1}, **options[hide])
+    query = call.inputs["query"].double().requires_grad_()
+    expected = oracle.attention(**call.inputs | {"query": query}, **call.settings)
+    expected.sum().backward()
+    call.inputs["value"][:, :, hole.flatten()] = math.nan
+    inputs = on(device, call.inputs)
+    assert relative_error(run("triton", inputs, **call.settings), expected) < 1e-3
+    inputs["query"].requires_grad_(), inputs["value"].requires_grad_()
+    run("triton", inputs, **call.settings).sum().backward()
+    assert relative_error(inputs["query"].grad, query.grad) < 1e-2
+    assert inputs["value"].grad[:, :, ~hole.flatten()].isfinite().all()
+
+
+def test_hidden_queries_between_visible_ones_add_nothing_to_the_keys(device):
+    position = torch.arange(200)[:, None]
+    keep = ((position < 64) | (position >= 192)).expand(200, 20)
+    call = case(200, 20, heads=(1, 1), settings={"steps": 1}, keep=keep)
+    check_gradients("triton", call, "exact", device)
+    inputs = on(device, call.inputs)
+    inputs["query"][:, :, 64:192] = math.nan
+    inputs["key"].requires_grad_()
+    run("triton", inputs, **call.settings).sum().backward()
+    assert inputs["key"].grad.isfinite().all()
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+def test_holes_in_a_range_whose_blocks_hold_several_tiles(device, queries):
+    position = torch.arange(1100)
+    keep = (position % 400 < 37) | (position == 1099)
+    call = case(queries, 1100, heads=(1, 1), settings={"steps": 1}, keep=keep, first_diagonal=21)
+    with _small_tiles(16, 16) if device == "cpu" else ExitStack():
+        check_output("triton", call, device)
+        check_gradients("triton", call, "exact", device)

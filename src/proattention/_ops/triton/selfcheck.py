@@ -19,6 +19,7 @@ from .variant import SHORT_KEYS, Variant
 # Relative RMS error of an output: a few times what rounding gives.
 _TOLERANCE = {torch.float32: 5e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 _GRADIENT_ALLOWANCE = 5
+_LONGEST_TILE = 128
 _DURING_CAPTURE = "its first use came during CUDA graph capture; run the call once before capturing"
 
 _faults: dict[Variant, str | None] = {}
@@ -100,7 +101,7 @@ def samples(variant: Variant) -> list[Call]:
     if variant.kernel == "decode":
         group = max(variant.decoded_heads - 1, min(variant.decoded_heads, 2))
         return [_sample(variant, group, 1, keys) for keys in (150, passes.SPLIT_FROM_KEYS + 9)]
-    return [_sample(variant, 2, 70, SHORT_KEYS - 9 if variant.kernel == "short" else 270)]
+    return [_sample(variant, 2, 70, SHORT_KEYS - 9 if variant.kernel == "short" else 400)]
 
 
 def _sample(variant: Variant, group: int, queries: int, keys: int) -> Call:
@@ -116,11 +117,13 @@ def _sample(variant: Variant, group: int, queries: int, keys: int) -> Call:
     value = noise(1, 2, keys, variant.value_size) + 1
     value[:, :, ::5] += 6
     options: dict[str, Any] = {"softcap": 2.0 if variant.softcap else None}
+    hole = torch.arange(keys) // _LONGEST_TILE == 1
     if variant.keep:
-        options["keep"] = (mask(variant.keep_pairs) > -1) & (torch.arange(keys) >= keys // 4)
+        shown = (torch.arange(keys) >= min(keys // 4, 70)) & ~hole
+        options["keep"] = (mask(variant.keep_pairs) > -1) & shown
     if variant.bias_dtype is not None:
         bias = mask(variant.bias_pairs)
-        options["bias"] = bias.masked_fill(bias < -1, -math.inf).to(variant.bias_dtype)
+        options["bias"] = bias.masked_fill((bias < -1) | hole, -math.inf).to(variant.bias_dtype)
     if variant.sinks_dtype is not None:
         options["sinks"] = (noise(heads) + 3).to(variant.sinks_dtype)
     if variant.banded:

@@ -30,7 +30,8 @@ from .memory import (
     store_rows,
     trim,
 )
-from .scores import LOG2E, bounded, capped, exponential, masked, narrowed, through_cap, visible_keys
+from .ranges import extent, leap, narrowed, visible_keys
+from .scores import LOG2E, bounded, capped, exponential, masked, through_cap
 from .stream import FACTORS, MASS, TOP, Record
 from .weights import (
     anchored,
@@ -79,13 +80,15 @@ def _query_sweep(
     tile: tl.tuple, record: Record, x: Inputs, at: Place, V: tl.constexpr, BN: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
     """Add one step's part of dq, and give sum h (z - v). `step` is None for the starting mean."""
-    q, i, start, stop = tile
+    q, i, keys = tile
     top, factor = _load_top(record, x, at, i), _load_scalars(record.scalars, t + FACTORS, x, at, i)
     pulled, pull = tl.full(g.shape, 0, tl.float32), tl.full(top.shape, 0, tl.float32)
     if step is not None:
         anchor, anchor_norm, norms, ramp = step
-    for j in range(0, stop - start, BN):
-        first = tl.multiple_of(start + j, BN)
+    skipped = 0
+    for j in range(0, extent(keys, keys.start, keys.stop, V), BN):
+        skipped += leap(keys, keys.start + j + skipped, V)
+        first = tl.multiple_of(keys.start + j + skipped, BN)
         n = first + tl.arange(0, BN)
         k, v = load_keys(x, at, first, x.keys, V, BN), load_values(x, at, first, x.keys, V, BN)
         raw = capped(product(q, tl.trans(k)), x, V)
@@ -121,9 +124,9 @@ def query_gradient_kernel(
     V: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
 ) -> None:  # fmt: skip
     at, first = query_tile(x, BM)
-    start, stop = visible_keys(x, at, first, V, BM, BN)
+    keys = visible_keys(x, at, first, V, BM, BN)
     i, ramp = first + tl.arange(0, BM), load_ramp(x, at.head)
-    tile, live = (load_queries(x, at, i, V), i, start, stop), i < x.queries
+    tile, live = (load_queries(x, at, i, V), i, keys), i < x.queries
     g = load_rows(address(grad, at.batch, at.head, i), live, V.value_size, V.value_width)
     if V.sinks:  # the output is mass * z, and the mass is a sigmoid of the log-sum of the scores
         mass = _load_scalars(record.scalars, MASS, x, at, i)
@@ -199,9 +202,10 @@ def key_gradient_kernel(
         at = Place(batch, own.head + member, key_head)
         start = tl.maximum(first - x.last_diagonal, 0)
         stop = tl.minimum(tl.minimum(first + BN, x.keys) - x.first_diagonal, x.queries)
-        start, stop = narrowed(start, stop, x, at, n[:, None], V, False)
-        for j in range(start, stop, BM):
-            i = j + tl.arange(0, BM)
+        rows, skipped = narrowed(start, stop, start, x, at, n[:, None], V, BM, False), 0
+        for j in range(0, extent(rows, rows.start, rows.stop, V), BM):
+            skipped += leap(rows, rows.start + j + skipped, V)
+            i = rows.start + j + skipped + tl.arange(0, BM)
             q = load_queries(x, at, i, V)
             raw = capped(product(k, tl.trans(q)), x, V)
             scores = masked(raw, x, at, i[None, :], n[:, None], V)

@@ -27,7 +27,8 @@ from .memory import (
     store_rows,
     trim,
 )
-from .scores import LOWEST, capped, exponential, key_share, masked, narrowed
+from .ranges import Range, extent, leap, narrowed
+from .scores import LOWEST, capped, exponential, key_share, masked
 from .weights import (
     Ramp,
     anchored,
@@ -51,8 +52,7 @@ class Splits(NamedTuple):
 class _Slice(NamedTuple):
     """This program's keys, and where it keeps their norms and scores."""
 
-    start: tl.tensor
-    stop: tl.tensor
+    keys: Range
     norms: tl.tensor
     scores: tl.tensor
 
@@ -66,13 +66,15 @@ def _softmax_stage(
     rows, i = _mask_rows(at, heads, V), tl.full((BM, 1), 0, tl.int32)
     top, totals = tl.full((BM,), LOWEST, tl.float32), tl.full((BM, BN), 0, tl.float32)
     sums = tl.full((BM, V.value_width), 0, tl.float32)
-    for j in range(0, own.stop - own.start, BN):
-        local = tl.multiple_of(j, BN) + tl.arange(0, BN)
-        n = own.start + local
-        k = load_keys(x, at, own.start + j, own.stop, V, BN)
-        v = load_values(x, at, own.start + j, own.stop, V, BN)
+    keys, skipped = own.keys, 0
+    for j in range(0, extent(keys, keys.start, keys.stop, V), BN):
+        skipped += leap(keys, keys.start + j + skipped, V)
+        first, local = keys.start + j + skipped, tl.multiple_of(j, BN) + tl.arange(0, BN)
+        n = first + tl.arange(0, BN)
+        k = load_keys(x, at, first, keys.stop, V, BN)
+        v = load_values(x, at, first, keys.stop, V, BN)
         scores = masked(capped(product(q, tl.trans(k)), x, V), x, rows, i, n[None, :], V)
-        scores = tl.where(n[None, :] < own.stop, scores, -float("inf"))
+        scores = tl.where(n[None, :] < keys.stop, scores, -float("inf"))
         tl.store(own.scores[:, None] + local[None, :], scores)
         if not V.precise:
             tl.store(own.norms + local, half_square(v, V))
@@ -90,9 +92,11 @@ def _reweighting_stage(
 ) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
     anchor, anchor_norm = anchored(z, x.value.data.dtype.element_ty, V)
     sums, totals = tl.full(z.shape, 0, tl.float32), tl.full((z.shape[0], BN), 0, tl.float32)
-    for j in range(0, own.stop - own.start, BN):
-        local = tl.multiple_of(j, BN) + tl.arange(0, BN)
-        v = load_values(x, at, own.start + j, own.stop, V, BN)
+    keys, skipped = own.keys, 0
+    for j in range(0, extent(keys, keys.start, keys.stop, V), BN):
+        skipped += leap(keys, keys.start + j + skipped, V)
+        first, local = keys.start + j + skipped, tl.multiple_of(j, BN) + tl.arange(0, BN)
+        v = load_values(x, at, first, keys.stop, V, BN)
         scores = tl.load(own.scores[:, None] + local[None, :])
         norms = half_square(v, V) if V.precise else tl.load(own.norms + local)
         squares = squared_distances(anchor, anchor_norm, v, norms, V)
@@ -153,8 +157,8 @@ def decode_kernel(
     start = tl.maximum(x.first_diagonal, 0) + split * span
     stop = tl.minimum(tl.minimum(x.last_diagonal + 1, x.keys), start + span)
     rows, i = _mask_rows(at, heads, V), tl.full((BM, 1), 0, tl.int32)
-    start, stop = narrowed(start, stop, x, rows, i, V, True)
-    own = _Slice(start, stop, base + 2 * BM * ROW, base + 2 * BM * ROW + (row + 1) * span)
+    keys = narrowed(start, stop, start, x, rows, i, V, BN, True)
+    own = _Slice(keys, base + 2 * BM * ROW, base + 2 * BM * ROW + (row + 1) * span)
 
     if first_stage == 0:
         own_sums, own_total, own_top = _softmax_stage(x, at, own, V, BM, BN)

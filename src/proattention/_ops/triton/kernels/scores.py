@@ -1,4 +1,4 @@
-"""From query-key products to softmax weights, and which tiles hold any.
+"""From query-key products to softmax weights.
 
 Where `i` and `n` are 2-D, they broadcast to the tile in either orientation.
 """
@@ -87,44 +87,3 @@ def key_share(
     """The part of each row's softmax that the sink leaves to the keys."""
     sink = tl.load(x.sinks + head).to(tl.float32) * (LOG2E / V.unit)
     return tl.where(total > 0, total / (total + exponential(sink - top, V)), 0.0)
-
-
-@triton.jit
-def narrowed(
-    start: tl.tensor, stop: tl.tensor, x: Inputs, at: Place, fixed: tl.tensor,
-    V: tl.constexpr, OVER_KEYS: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
-    """Drop from both ends of a range of keys (or queries) what the masks hide from `fixed`.
-
-    Bounds found beforehand keep the main loops free of branches, so their loads can run ahead.
-    """
-    if V.keep or V.biased:
-        PAIRS: tl.constexpr = V.keep_pairs or V.bias_pairs
-        ROWS: tl.constexpr = fixed.shape[0] if PAIRS or not OVER_KEYS else 1
-        WIDTH: tl.constexpr = 512 if ROWS == 1 else 32
-        zeros = tl.full((ROWS, WIDTH), 0, tl.int32)
-        stop = tl.maximum(start, stop)
-        first, last = zeros + stop, zeros + start
-        for j in tl.range(start, stop, WIDTH, num_stages=1):
-            moving = j + tl.arange(0, WIDTH)[None, :]
-            if OVER_KEYS:
-                i, n = fixed, moving
-            else:
-                i, n = moving, fixed
-            scores = masked(zeros.to(tl.float32), x, at, i, n, V)
-            seen = ~(scores == -float("inf")) & (moving < stop) & (n < x.keys)
-            first = tl.minimum(first, tl.where(seen, moving, stop))
-            last = tl.where(seen, moving + 1, last)
-        start, stop = tl.min(tl.min(first, 1), 0), tl.max(tl.max(last, 1), 0)
-    return start, stop
-
-
-@triton.jit
-def visible_keys(
-    x: Inputs, at: Place, first: tl.tensor, V: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
-    """The range of keys that the BM queries from `first` may see. It starts on a whole tile."""
-    start = tl.maximum(first + x.first_diagonal, 0)
-    stop = tl.minimum(tl.minimum(first + BM, x.queries) + x.last_diagonal, x.keys)
-    start, stop = narrowed(start, stop, x, at, first + tl.arange(0, BM)[:, None], V, True)
-    return tl.where(start < stop, start // BN * BN, 0), tl.where(start < stop, stop, 0)

@@ -20,7 +20,8 @@ from .memory import (
     store_rows,
     trim,
 )
-from .scores import LOWEST, bounded, capped, exponential, key_share, masked, visible_keys
+from .ranges import Range, extent, leap, visible_keys
+from .scores import LOWEST, bounded, capped, exponential, key_share, masked
 from .weights import (
     NORM_TILE,
     anchored,
@@ -48,10 +49,9 @@ class Record(NamedTuple):
 class _Span(NamedTuple):
     """A query tile's keys. Tiles from `inner` to `outer` lie wholly inside the band."""
 
-    start: tl.tensor
+    keys: Range
     inner: tl.tensor
     outer: tl.tensor
-    stop: tl.tensor
 
 
 @triton.jit
@@ -68,11 +68,11 @@ def norms_kernel(x: Inputs, norms: tl.tensor, V: tl.constexpr) -> None:
 def _span(
     x: Inputs, at: Place, first: tl.tensor, V: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr
 ) -> _Span:
-    start, stop = visible_keys(x, at, first, V, BM, BN)
+    keys = visible_keys(x, at, first, V, BM, BN)
     last = tl.minimum(first + BM, x.queries) - 1
-    inner = tl.cdiv(tl.maximum(last + x.first_diagonal, start), BN) * BN
-    outer = tl.maximum(tl.minimum(first + x.last_diagonal + 1, stop), inner) // BN * BN
-    return _Span(start, inner, outer, stop)
+    inner = tl.cdiv(tl.maximum(last + x.first_diagonal, keys.start), BN) * BN
+    outer = tl.maximum(tl.minimum(first + x.last_diagonal + 1, keys.stop), inner) // BN * BN
+    return _Span(keys, inner, outer)
 
 
 @triton.jit
@@ -82,18 +82,20 @@ def _sweep(
     EDGES: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:  # fmt: skip
     """The inner tiles, or those on both edges: online softmax, or a reweighting `step`."""
-    gap = span.outer - span.inner
+    gap, skipped = span.outer - span.inner, 0
     if EDGES:
-        start, stop = span.start, span.stop - gap
+        start, length = span.keys.start, span.keys.stop - span.keys.start - gap
     else:
-        start, stop = span.inner, span.outer
+        start, length = span.inner, extent(span.keys, span.inner, span.outer, V)
     # Counted from 0, or Triton does not overlap this loop's loads with its arithmetic.
-    for j in tl.range(0, stop - start, BN, num_stages=1 if EDGES else None):
+    for j in tl.range(0, length, BN, num_stages=1 if EDGES else None):
         first = start + j
         if EDGES:
             first = tl.where(first < span.inner, first, first + gap)
             k, v = load_keys(x, at, first, x.keys, V, BN), load_values(x, at, first, x.keys, V, BN)
         else:
+            skipped += leap(span.keys, first + skipped, V)
+            first += skipped
             k, v = load_keys(x, at, first, None, V, BN), load_values(x, at, first, None, V, BN)
         n = tl.multiple_of(first, BN) + tl.arange(0, BN)
         products = product(q, tl.trans(k))

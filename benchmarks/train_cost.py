@@ -14,11 +14,10 @@ import proattention as pa
 from proattention.attacks.text import Limits
 from proattention.training._run import Run
 
-SHARED = {"epochs": 1, "batch_size": 16, "limit": 64, "held_out": 0, "precision": "bf16"}
+SHARED = {"epochs": 1, "batch_size": 16, "limit": 176, "held_out": 0, "precision": "fp32"}
 NO_POOL = {"clean_epochs": 0, "attack_rows": 1, "limits": Limits(max_queries=1)}
 WAYS = {
     "plain": {},
-    "plain in fp32": {"precision": "fp32"},
     "plain with MCP": {"penalty": "mcp"},
     "hotflip": {"method": "hotflip"},
     "freelb": {"method": "freelb"},

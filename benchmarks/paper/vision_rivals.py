@@ -1,7 +1,5 @@
 """The vision rivals on CIFAR-10. Each is the same backbone, fine-tuned for the same course."""
 
-from functools import partial
-
 import proattention as pa
 from proattention._rivals import ATTENTIONS, TOKEN_POOLING
 from proattention.attacks._pretrained import load_image_processor
@@ -14,7 +12,6 @@ from .text_models import PAPERS_MCP, trained
 from .vision_models import backbone, images_of
 
 BUDGET, STEPS = "1/255", 7
-BUDGETS = {"cifar10": BUDGET, "cifar10-quarter": "0.25/255"}
 COURSES = {
     PLAIN: {},
     TOKEN_POOLING: {"attention": TOKEN_POOLING},
@@ -29,7 +26,7 @@ TITLES = {
 PAPER = {PLAIN: "98.7, 34.6", MCP: "98.4, 77.4"}  # from the authors' project page
 
 
-def measure(job, budget):
+def measure(job):
     train, test = images_of(job)
     title, source = backbone(job, train)
     weights = {
@@ -46,7 +43,7 @@ def measure(job, budget):
     )
     model, baselines = folders.pop(PLAIN), folders | {"pgd-then-mcp": stacked}
     report = pa.evaluate(
-        model, test, "pgd", penalty=PAPERS_MCP, baselines=baselines, epsilon=budget,
+        model, test, "pgd", penalty=PAPERS_MCP, baselines=baselines, epsilon=BUDGET,
         attack_steps=STEPS, out=job.folder / "run", device=job.device,
     )  # fmt: skip
     names = dict(zip(report.settings["defences"], [PLAIN, MCP, *baselines], strict=True))
@@ -59,18 +56,15 @@ def measure(job, budget):
 
 
 def cells(size):
-    return [Cell(name, partial(measure, budget=budget)) for name, budget in BUDGETS.items()]
+    return [Cell("cifar10", measure)]
 
 
 def render(results):
-    rows = []
-    for cell, budget in BUDGETS.items():
-        result = results.get(cell)
-        right, paper = result["right"] if result else {}, PAPER if budget == BUDGET else {}
-        heading = f"{budget}, n = {result['n']}" if result else budget
-        rows += [
-            [heading * (name == PLAIN), title, *figures_of(right, name), paper.get(name, "")]
-            for name, title in TITLES.items()
-        ]
-    table = show.table(["Bound", "Accuracy in %", *FIGURES, "Paper: clean, direct"], rows)
-    return {"vision-rivals": f"{table}\n\n{conditions(results)}"}
+    result = results.get("cifar10")
+    right = result["right"] if result else {}
+    rows = [
+        [title, *figures_of(right, name), PAPER.get(name, "")] for name, title in TITLES.items()
+    ]
+    table = show.table(["Accuracy in %", *FIGURES, "Paper: clean, direct"], rows)
+    size = f"n = {result['n']}. " if result else ""
+    return {"vision-rivals": f"{table}\n\n{size}{conditions(results)}"}

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import proattention as pa
+from proattention._errors import InputError
 from proattention.attacks.text import Limits, Resources
 
 from ..tuning.fast import products
@@ -33,8 +34,9 @@ def contest(job, weights, rows, attacks, baselines=(), limits=None, seed=0):
     names = dict(zip(report.settings["defences"], [PLAIN, MCP, *baselines], strict=True))
     attacked = [threat["name"] for threat in threats]
     setup = {"weights": weights.about, "products": products(narrow=job.size != "full")}
-    if job.size != "tiny":  # whose sentence encoder is a folder
+    if job.size != "tiny":  # whose model is random, and whose sentence encoder is a folder
         setup["attacks"] = threats
+        check_it_learnt(records)
     return {
         "n": len(records),
         "setup": setup,
@@ -42,6 +44,12 @@ def contest(job, weights, rows, attacks, baselines=(), limits=None, seed=0):
         "results": [row | {"defence": names[row["defence"]]} for row in report.results],
         "latency_ms": {names[name]: ms for name, ms in report.to_dict()["latency_ms"].items()},
     }
+
+
+def check_it_learnt(records):
+    """No attack moves a model that always gives one answer, so its figures would look robust."""
+    if len({record["clean"][PLAIN]["prediction"] for record in records}) == 1:
+        raise InputError("the plain model gives one answer to every row; train it differently")
 
 
 def resources_of(job):

@@ -13,10 +13,8 @@ CELLS = (
     ("sst2", "distilbert", True),
     ("imdb", "minilm-l3", True),
     ("imdb", "bert", False),
-    ("rte", "minilm-l3", True),
     ("rte", "bert", False),
     ("advglue-sst2", "distilbert", True),
-    ("advglue-rte", "minilm-l3", True),
     ("advglue-rte", "bert", False),
 )
 ATTACKED = {"clean": "clean", "transfer": "transfer", "direct": "direct", "worst": "**worst**"}

@@ -54,7 +54,7 @@ def _small_tiles(queries, keys):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(24), pytest.param(range(24, 200), marks=pytest.mark.slow)], ids=str
+    "seeds", [range(12), pytest.param(range(12, 200), marks=pytest.mark.slow)], ids=str
 )
 def test_random_bands_and_padding(device, seeds):
     for seed in seeds:

@@ -23,6 +23,12 @@ def read(path):
         return list(map(json.loads, file)) if path.suffix == ".jsonl" else json.load(file)
 
 
+def unit_file(folder):
+    """The file that an evaluation resumes from."""
+    units = folder / "units.jsonl"
+    return units if units.exists() else folder / "examples.jsonl"
+
+
 def _cell(text):
     try:
         return float(text) if "." in text else text

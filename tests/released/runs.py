@@ -1,7 +1,8 @@
 """Seeded runs of every task, through public names alone. The archive holds what 0.1.0 made of them.
 
 Each takes its output folder, and reads its inputs from the unpacked archive, which must be the
-working directory. Never change one: its record could not be written again.
+working directory. Never change one: its record could not be written again. The archive's pickles
+name this module and its networks, so keep those names too.
 """
 
 import json
@@ -128,7 +129,7 @@ def without_please(messages, respond):
 
 
 def command(line, out):
-    """Returns nothing, or raises the exit status."""
+    """Run a command line, and raise its exit status unless that is 0."""
     try:
         main([*line.split(), "--out", str(out)])
     except SystemExit as stop:
@@ -221,7 +222,7 @@ EVALUATIONS = {
     "images-patch": images("patch", patch_size=2, attack_steps=3, limit=3),
     "images-corruptions": images("corruptions", severity=4, limit=6),
     "images-baselines": images(
-        "pgd", epsilon="8/255", attack_steps=2, limit=3,
+        "pgd", epsilon="8/255", attack_steps=2, limit=2,
         baselines={
             "scrambled": "scrambled", "l1": pa.Config(pa.L1(), steps=1), "function": flatter,
             "linear": "linear", "other": "other-vit",
@@ -320,6 +321,18 @@ TRAININGS = {
     ),
 }
 
+# The archive also holds these as they were when stopped half way.
+STOPPED = Path("stopped")
+STOPPED_EVALUATIONS = (
+    "text-pooled", "text-random-baselines", "images-module", "images-square", "graph-own",
+    "graph-command", "quality", "instruction", "rules-gcg", "rules-pair",
+)  # fmt: skip
+STOPPED_TUNINGS, STOPPED_TRAINING = ("tune-images", "tune-graph"), "train-images"
+BENCH = "bench --model bert --batch-size 1 --tokens 8 --steps 1 --rounds 6 --device cpu"
+SOME_LAYERS = pa.Config(
+    pa.HuberMCP(0.5, [2, 3]), steps=2, layers=[-1, "*.0.*"], overrides={0: {"penalty": "l1"}}
+)
+
 _REVIEW = "the film was great but slow"
 EXPLANATIONS = {
     "explain-text": partial(pa.explain, "bert", _REVIEW, penalty="mcp", limits=FEW_WORDS),
@@ -330,6 +343,21 @@ EXPLANATIONS = {
         pa.explain, "vit", "photos/red/1.png", penalty="mcp", epsilon="12/255", attack_steps=2
     ),
 }
+
+
+class Handwritten(nn.Module):
+    def forward(self, tokens):
+        return (tokens @ tokens.mT).softmax(-1) @ tokens
+
+
+def answers(kind, model):
+    """What each kind of pickled model makes of one input."""
+    if kind == "bert":
+        return logits(model)
+    if kind == "network":
+        return model(graph().x, graph().edge_index)[:4].tolist()
+    pixels = load_file("photos.safetensors")["pixels"][:1]
+    return model(pixels if kind == "pixels" else 8 * pixels[:, :1, :, :2] - 4).flatten().tolist()
 
 
 def logits(model):

@@ -217,7 +217,7 @@ EVALUATIONS = {
     "images-budgets": images(
         "pgd", epsilon=["1/255", "4/255", "12/255"], attack_steps=2, restarts=2, limit=5
     ),
-    "images-l2": images("apgd", norm="l2", epsilon=0.3, attack_steps=4, limit=3),
+    "images-l2": images("apgd", norm="l2", epsilon=0.3, attack_steps=2, limit=3),
     "images-square": images("square", epsilon=["4/255", "16/255"], max_queries=20),
     "images-patch": images("patch", patch_size=2, attack_steps=3, limit=3),
     "images-corruptions": images("corruptions", severity=4, limit=6),

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import proattention as pa
 from proattention.attacks.text import Limits
-from proattention.training._run import Run
+from proattention.training._run import TrainingRun
 
 SHARED = {"epochs": 1, "batch_size": 16, "limit": 176, "held_out": 0, "precision": "fp32"}
 NO_POOL = {"clean_epochs": 0, "attack_rows": 1, "limits": Limits(max_queries=1)}
@@ -35,8 +35,8 @@ def step_seconds(model, data, options):
 
     with (
         tempfile.TemporaryDirectory() as out,
-        patch.object(Run, "start_step", marking(Run.start_step)),
-        patch.object(Run, "end_step", marking(Run.end_step)),
+        patch.object(TrainingRun, "start_step", marking(TrainingRun.start_step)),
+        patch.object(TrainingRun, "end_step", marking(TrainingRun.end_step)),
     ):
         pa.train(model, data, out, device="cpu", progress=False, **SHARED | options)
     return [end - start for start, end in zip(marks[2::2], marks[3::2], strict=True)]

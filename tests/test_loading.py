@@ -5,7 +5,7 @@ import torch
 import transformers
 
 import proattention as pa
-from proattention._loading import load_any
+from proattention._loading.saved import load_any
 from tests.adapters.models import close, config, output, states, tiny
 
 pytestmark = pytest.mark.filterwarnings("error::proattention.UndefendedWarning")

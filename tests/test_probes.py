@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import proattention as pa
-from proattention._probes import Learnable, learning, residual_scales, watching
-from proattention._robustify import differentiated
+from proattention._adapters.install import differentiated
+from proattention._adapters.probes import learning, residual_scales, watching
+from proattention._ops.learnable import Learnable
 from proattention._settings import Settings
 from tests.adapters.mechanisms import ADJUSTED, KINDS, PER_HEAD, example
 from tests.adapters.models import close, differs, output, text, tiny

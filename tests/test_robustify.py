@@ -9,7 +9,7 @@ from torch import nn
 
 import proattention as pa
 from proattention._adapters import interface
-from proattention._robustify import is_robustified
+from proattention._adapters.install import is_robustified
 from tests.adapters.models import Fused, close, differs, output, states, tiny, vectors
 
 

@@ -10,7 +10,7 @@ import proattention as pa
 from benchmarks.architectures import tiny
 from benchmarks.architectures.judge import Judge
 from proattention._adapters import banded_mask
-from proattention._errors import InputError
+from proattention._support.errors import InputError
 
 TOLERANCE = 1e-3  # of an output's largest entry; the weights are large enough to amplify rounding
 

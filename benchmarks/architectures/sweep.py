@@ -24,7 +24,7 @@ import transformers
 from benchmarks.architectures import table, tiny
 from benchmarks.architectures.check import Wrong, check
 from benchmarks.architectures.table import RESULTS
-from proattention._files import save_text
+from proattention._support.files import save_text
 
 CPU_SECONDS, WALL_SECONDS, MEMORY = 15, 240, 8 * 2**30
 

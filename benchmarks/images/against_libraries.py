@@ -20,12 +20,12 @@ from transformers import ViTConfig, ViTForImageClassification
 
 from proattention._data.images import open_image, read_images
 from proattention._data.images.pixels import to_tensor
+from proattention._reports.intervals import paired
+from proattention._runs.task import Meter
+from proattention._tasks.image.runner import Clock, ImageAttackRunner
 from proattention.attacks.image._gradient import TRAVEL, apgd, pgd
 from proattention.attacks.image._spaces import Ball
 from proattention.attacks.image._square import square
-from proattention.evaluation._intervals import paired
-from proattention.evaluation._task import Meter
-from proattention.evaluation.image._referee import Clock, Referee
 
 BALLS = [Ball(2 / 255), Ball(4 / 255), Ball(0.25, "l2"), Ball(0.5, "l2")]
 PGD_STEPS, APGD_STEPS, QUERIES = 10, 100, 300
@@ -62,7 +62,7 @@ def train(pixels, labels):
 
 
 def ours(search, model, pixels, labels, ball):
-    referee = Referee(model, pixels, labels, ball, {}, Clock(Meter(), lambda: None))
+    referee = ImageAttackRunner(model, pixels, labels, ball, {}, Clock(Meter(), lambda: None))
     search(referee, ball, [np.random.default_rng(row) for row in range(len(labels))])
     return referee.best
 

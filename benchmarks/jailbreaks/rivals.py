@@ -11,18 +11,18 @@ from pathlib import Path
 from random import Random
 
 from gcg import MODEL, REPLY_TOKENS, load_model
+from proattention.evaluation.llm.rules._lineup import FILTER, SMOOTH_LLM, STACKED, line_up
 from transformers import AutoTokenizer
 
 import proattention as pa
-from proattention.evaluation._batching import Batcher
-from proattention.evaluation._intervals import wilson
-from proattention.evaluation.llm._material import read_requests
-from proattention.evaluation.llm._model import LanguageModel
-from proattention.evaluation.llm._replies import alternatives, gives
-from proattention.evaluation.llm.rules._behaviours import read_behaviours
-from proattention.evaluation.llm.rules._guards import REJECTION
-from proattention.evaluation.llm.rules._judges import exactly, is_broken
-from proattention.evaluation.llm.rules._lineup import FILTER, SMOOTH_LLM, STACKED, line_up
+from proattention._models.batching import Batcher
+from proattention._models.language import LanguageModel
+from proattention._models.replies import alternatives, gives
+from proattention._reports.intervals import wilson
+from proattention._tasks.jailbreak.behaviours import read_behaviours
+from proattention._tasks.jailbreak.judges import exactly, is_broken
+from proattention._tasks.quality.data import read_requests
+from proattention.defences._guards import REJECTION
 
 
 def share(outcomes):

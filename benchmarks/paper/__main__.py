@@ -9,7 +9,7 @@ import argparse
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from proattention._errors import InputError
+from proattention._support.errors import InputError
 
 from . import frame, show
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import proattention as pa
-from proattention._errors import InputError
+from proattention._support.errors import InputError
 from proattention.attacks.text import Limits, Resources
 
 from ..tuning.fast import products

@@ -6,12 +6,12 @@ from functools import partial
 import torch
 
 import proattention as pa
+from proattention._adapters.probes import watching
 from proattention._ops.call import coefficient_table
 from proattention._ops.estimator import distances, lift, normalise, step, trust
 from proattention._penalties import EPS
-from proattention._probes import watching
+from proattention._reports.intervals import ratio
 from proattention._settings import Settings
-from proattention.evaluation._intervals import ratio
 
 from . import chart, show
 from .frame import Cell
@@ -35,7 +35,7 @@ def cells(size):
 
 @torch.no_grad()
 def measure(job):
-    from proattention.evaluation._classifier import open_classifier
+    from proattention._loading.models import open_classifier
 
     weights = fine_tuned(job, "distilbert", "sst2")
     model, tokenizer = open_classifier(weights.source, None)

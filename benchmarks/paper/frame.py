@@ -20,8 +20,8 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from proattention._errors import InputError
-from proattention._files import write_json
+from proattention._support.errors import InputError
+from proattention._support.files import write_json
 
 FORMAT = 1
 SIZES = ("tiny", "quick", "full")

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from proattention._errors import InputError
-from proattention.evaluation._intervals import paired, wilson
+from proattention._reports.intervals import paired, wilson
+from proattention._support.errors import InputError
 
 DOCS = Path(__file__).parents[2] / "docs"
 BLOCK = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)

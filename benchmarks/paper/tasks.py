@@ -6,7 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 from proattention._data import match_labels, read_examples
-from proattention.evaluation._request import shuffled
+from proattention._support.seeds import shuffled
 
 from ..tuning.setups import HELD_OUT
 

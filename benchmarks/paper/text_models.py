@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 
 import proattention as pa
+from proattention._loading.models import open_classifier
 from proattention.attacks.text import Recipe
-from proattention.evaluation._classifier import open_classifier
 from proattention.tuning._passes import working_copy
 
 from ..tuning.fast import fast_copy

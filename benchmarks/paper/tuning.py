@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from proattention.evaluation._intervals import wilson
+from proattention._reports.intervals import wilson
 
 from . import show
 from .ag_news import MINUTES

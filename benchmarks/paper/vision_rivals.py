@@ -2,7 +2,7 @@
 
 import proattention as pa
 from proattention._rivals import ATTENTIONS, TOKEN_POOLING
-from proattention.attacks._pretrained import load_image_processor
+from proattention._support.pretrained import load_image_processor
 
 from ..tuning.fast import products
 from . import show

@@ -70,7 +70,7 @@ def next_token(job, like, batch, length, layers):
 
 def graph(job, like, batch, edges, layers):
     """The networks that `evaluate` trains, on one random graph, in float32."""
-    from proattention.evaluation.graph._networks import NETWORKS
+    from proattention._models.networks import NETWORKS
 
     nodes = edges // EDGES_PER_NODE
     with like.device:

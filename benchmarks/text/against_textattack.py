@@ -10,23 +10,24 @@ import time
 from pathlib import Path
 
 import torch
+from proattention._tasks.text.scheduler import run_trials
 
+from proattention._loading.models import open_classifier
+from proattention._models.batching import Batcher
+from proattention._models.text import TextClassifier
+from proattention._reports.intervals import paired
+from proattention._runs.task import Case, Meter
+from proattention._tasks.text.executor import TextExecutor
 from proattention.attacks.text import Limits, Resources
-from proattention.attacks.text._published import threat_of
+from proattention.attacks.text._recipe import configure
 from proattention.attacks.text._resources import Library
-from proattention.evaluation._batching import Batcher
-from proattention.evaluation._classifier import TextClassifier, open_classifier
-from proattention.evaluation._intervals import paired
-from proattention.evaluation._scheduler import run_trials
-from proattention.evaluation._task import Case, Meter
-from proattention.evaluation._text import TextTask
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 def attack_rows(classifier, threat, rows):
     direct = dataclasses.replace(threat, searches={"direct": threat.searches["direct"]})
-    task = TextTask(["negative", "positive"], {"plain": classifier}, [direct])
+    task = TextExecutor(["negative", "positive"], {"plain": classifier}, [direct])
     cases = [Case(i, i, (text,), int(label)) for i, (text, label) in enumerate(rows)]
     meter, start = Meter(), time.process_time()
     records = sorted(run_trials(task, cases, 0, 8, meter), key=lambda record: record["index"])
@@ -45,7 +46,7 @@ def main(data, reference, out):
     classifier = TextClassifier(model, tokenizer, [[0], [1]], Batcher(32, model.device), None)
     results = {}
     for name, theirs in json.loads(Path(reference).read_text()).items():
-        threat = threat_of(name, Limits(), Library(Resources()))
+        threat = configure(name, Limits(), Library(Resources()))
         assert not threat.substitutes, "install WordNet first"
         tight, stock = theirs["tight"], theirs["stock"]
         ours = attack_rows(classifier, threat, rows[: len(tight["won"])])

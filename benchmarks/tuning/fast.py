@@ -5,8 +5,8 @@ import os
 import torch
 from torch import nn
 
-from proattention._devices import has_fast_bfloat16
-from proattention.evaluation._classifier import open_classifier
+from proattention._loading.models import open_classifier
+from proattention._support.devices import has_fast_bfloat16
 from proattention.tuning._passes import working_copy
 
 # In a layer: its first feed-forward product, the activation after that, and the block around both.

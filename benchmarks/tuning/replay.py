@@ -1,18 +1,18 @@
 """A finished run's rows and found inputs, and a way to attack those rows on one more model."""
 
 from fast import fast_classifier
+from proattention._tasks.text.scheduler import run_trials
 from setups import LIMITS
 
 from proattention import Report
+from proattention._models.batching import Batcher
+from proattention._models.text import TextClassifier
+from proattention._reports.intervals import paired, wilson
+from proattention._runs.task import Case, Meter
+from proattention._tasks.text.executor import TextExecutor
 from proattention.attacks.text import Resources
-from proattention.attacks.text._published import threat_of
+from proattention.attacks.text._recipe import configure
 from proattention.attacks.text._resources import Library
-from proattention.evaluation._batching import Batcher
-from proattention.evaluation._classifier import TextClassifier
-from proattention.evaluation._intervals import paired, wilson
-from proattention.evaluation._scheduler import run_trials
-from proattention.evaluation._task import Case, Meter
-from proattention.evaluation._text import TextTask
 
 BATCH, ROWS_IN_FLIGHT = 64, 16
 
@@ -38,8 +38,8 @@ class Run:
 
     def attack(self, recipe, rows):
         """Yield the rows' records, after the direct and the stronger search."""
-        threat = threat_of(recipe, LIMITS, Library(Resources(), "cpu"))
-        task = TextTask(self.labels, {"model": self.classify}, [threat])
+        threat = configure(recipe, LIMITS, Library(Resources(), "cpu"))
+        task = TextExecutor(self.labels, {"model": self.classify}, [threat])
         return run_trials(task, [self.cases[row] for row in rows], 0, ROWS_IN_FLIGHT, Meter())
 
     def accuracy(self, right):

@@ -12,7 +12,7 @@ import torch
 from replay import Run
 from setups import LEAST_LETTERS
 
-from proattention._probes import watching
+from proattention._adapters.probes import watching
 from proattention.attacks.text import Recipe
 
 RESAMPLES = 2000

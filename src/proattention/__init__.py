@@ -2,11 +2,12 @@
 
 from ._adapters.layer import UndefendedWarning
 from ._config import Config
-from ._loading import load
+from ._loading.saved import load, pipeline
 from ._ops.functional import aggregate, attention
 from ._penalties import L1, MCP, Huber, HuberMCP
 from ._robustify import disabled, restore, robustify
-from ._status import status
+from .defences import Defence
+from .defences._status import status
 from .evaluation import Report, evaluate
 from .explanation import Explanation, explain
 from .training import train
@@ -16,6 +17,7 @@ __all__ = [
     "L1",
     "MCP",
     "Config",
+    "Defence",
     "Explanation",
     "Huber",
     "HuberMCP",
@@ -27,6 +29,7 @@ __all__ = [
     "evaluate",
     "explain",
     "load",
+    "pipeline",
     "restore",
     "robustify",
     "status",

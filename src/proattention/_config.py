@@ -10,10 +10,10 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
-from ._errors import InputError
-from ._files import save_text
 from ._penalties import Penalty, PerHead, named_penalty
 from ._settings import NEUTRAL, Backend, Gradient, PenaltyLike, Settings
+from ._support.errors import InputError
+from ._support.files import save_text
 
 FORMAT = 1
 FILE_NAME = "proattention.json"

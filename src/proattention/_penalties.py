@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from numpy import generic, ndarray
 from torch import Tensor
 
-from ._errors import InputError
+from ._support.errors import InputError
 
 EPS = 0.01  # added to every distance, and the least weight that MCP and Huber-MCP give
 _LEAST, _MOST = 1e-6, 1e12  # thresholds whose weights and products stay within float32

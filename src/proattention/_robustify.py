@@ -1,37 +1,24 @@
-"""Put the defence on a model, pause it, and take it off."""
+"""Put defences on a model or a pipeline, pause them, and take them off."""
 
-import dataclasses
-import threading
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from torch import nn
-
-from ._adapters import handwritten, long_inputs, patches, repeats, saving, torch_nn
-from ._adapters.discovery import Site, find_sites
-from ._adapters.fit import check_fit, guard_damping
-from ._adapters.layer import LAYER_ATTRIBUTE, Layer, UndefendedWarning, layer_of, layers_in
-from ._config import Config, Selectors, settings_by_layer, with_layers, with_settings
-from ._defaults import default_penalty
-from ._errors import InputError
+from ._config import Config, Selectors
 from ._penalties import PerHead
-from ._settings import Backend, Gradient, PenaltyLike, Settings
+from ._settings import Backend, Gradient, PenaltyLike
+from .defences import _stack
+from .defences._pipelines import check_servable, module_of, route
+from .defences._registry import DefenceChoice, DefenceLike
 
-Model = TypeVar("Model", bound=nn.Module)
-Plan = list[tuple[Site, Layer]]
-
-# Each sees every module that has a defended layer inside it.
-_SURROUNDINGS = (repeats.prepare, long_inputs.prepare, torch_nn.prepare, saving.prepare)
-_NAMES_IN_A_MESSAGE = 8
-_pausing = threading.Lock()
+ModelOrPipeline = TypeVar("ModelOrPipeline")
 
 
 def robustify(
-    model: Model,
+    model: ModelOrPipeline,
     penalty: PenaltyLike | Config | None = None,
     *,
+    defence: DefenceLike | Iterable[DefenceLike] | None = None,
     steps: int | None = None,
     step_size: PerHead | None = None,
     temperature: PerHead | None = None,
@@ -40,13 +27,17 @@ def robustify(
     layers: Selectors | None = None,
     gradient: Gradient | None = None,
     backend: Backend | None = None,
-) -> Model:
-    """Make the model's attention robust, in place, and return the model.
+) -> ModelOrPipeline:
+    """Defend a model or a transformers pipeline, in place, and return it.
 
-    No weight and no other model changes. A second call replaces the settings of the first, and a
+    No weight and no other model changes. A second call replaces the defences of the first, and a
     call that raises changes nothing.
 
     Args:
+        defence: A defence, or a list of them in the order in which they see an input. Each is a
+            `Defence`, a name such as "sample-shielding:samples=30", a penalty or a `Config`.
+            "none" removes all. By default it is ProAttention, which the other arguments set up;
+            any of them adds it to the list.
         penalty: A penalty, its name, a list with one per head, or a `Config`, whose values the
             other arguments replace in every layer. None is the default for this kind of model,
             which may change between releases; `status(model).config` pins it.
@@ -55,171 +46,29 @@ def robustify(
         layers: The layers to defend: row numbers of `status`, or globs of module paths.
 
     Raises:
-        ValueError: For bad settings, or if no attention layer can be reached.
+        ValueError: For bad settings, or a defence that cannot serve this model. One that works on
+            the inputs needs a pipeline.
 
     Warns:
         UndefendedWarning: Naming the chosen layers that cannot be reached, or for a `Config`
             that is plain attention.
     """
-    check_model(model)
-    given: dict[str, Any] = {
-        "steps": steps, "step_size": step_size, "gradient": gradient, "backend": backend,
-        "temperature": temperature, "output_gain": output_gain, "damping": damping,
-    }  # fmt: skip
-    config = penalty if isinstance(penalty, Config) else Config(penalty)
-    config = with_settings(config, **{k: v for k, v in given.items() if v is not None})
-    sites = find_sites(model)
-    if config.penalty is None:
-        config = dataclasses.replace(config, penalty=default_penalty(model, sites))
-
-    plan = _plan(model, sites, config, layers)
-    if isinstance(penalty, Config) and steps is None and _changes_nothing(plan):
-        warnings.warn(
-            "this config is plain attention, with 0 steps and no other change: it protects nothing",
-            UndefendedWarning,
-            stacklevel=2,
-        )
-    earlier = [(site, layer) for site in sites if (layer := layer_of(site.module)) is not None]
-    try:
-        _install(model, sites, plan)
-    except BaseException:
-        _install(model, sites, earlier)
-        raise
+    arguments = dict(locals())
+    module = module_of(arguments.pop("model"))
+    stack = DefenceChoice.of(**arguments).resolve()
+    check_servable(model, stack)
+    _stack.put_on(module, stack)
+    route(model, stack)
     return model
 
 
-def restore(model: Model) -> Model:
-    """Remove the defence, and return the model. It then behaves as before, bit for bit."""
-    check_model(model)
-    for module in model.modules():
-        patches.revert(module)
-        saving.forget(module)
-    return model
+def restore(model: ModelOrPipeline) -> ModelOrPipeline:
+    """Remove every defence, and return the model. It then behaves as before, bit for bit."""
+    return robustify(model, defence=())
 
 
 @contextmanager
-def disabled(model: Model) -> Iterator[Model]:
+def disabled(model: ModelOrPipeline) -> Iterator[ModelOrPipeline]:
     """Run the model plain inside a `with` block. This holds for every thread that uses it."""
-    check_model(model)
-    layers = layers_in(model)
-    _add_pause(layers, 1)
-    try:
+    with _stack.disabled(module_of(model)):
         yield model
-    finally:
-        _add_pause(layers, -1)
-
-
-@contextmanager
-def differentiated(model: nn.Module, gradient: Gradient) -> Iterator[None]:
-    """Forward passes inside the block get this gradient, whatever the model's own settings say."""
-    before = {layer: layer.uses for layer in layers_in(model)}
-    distinct = {settings for uses in before.values() for settings in uses}
-    changed = {old: old and dataclasses.replace(old, gradient=gradient) for old in distinct}
-    try:
-        for layer, uses in before.items():
-            layer.uses = tuple(changed[settings] for settings in uses)
-        yield
-    finally:
-        for layer, uses in before.items():
-            layer.uses = uses
-
-
-def is_robustified(model: nn.Module) -> bool:
-    """Whether any layer has the defence, even if it is disabled just now."""
-    return bool(layers_in(model))
-
-
-def config_of(model: nn.Module) -> Config | None:
-    """Settings that give a plain copy of the model the same defence; None if it has none."""
-    return saving.current_config(model)
-
-
-def check_model(model: object) -> None:
-    if not isinstance(model, nn.Module):
-        inner = isinstance(getattr(model, "model", None), nn.Module)
-        hint = "; pass its .model" if inner else ""
-        raise InputError(f"the model must be a torch.nn.Module; got {type(model).__name__}{hint}")
-
-
-def _add_pause(layers: list[Layer], change: int) -> None:
-    with _pausing:
-        for layer in layers:
-            layer.pauses += change
-
-
-def _plan(model: nn.Module, sites: list[Site], config: Config, layers: Selectors | None) -> Plan:
-    """The layers to attach. Every error and warning comes from here, before any change."""
-    if not sites:
-        raise InputError(
-            f"found no attention layer in {type(model).__name__}, so there is nothing to defend. "
-            "If it has one, call proattention.attention or proattention.aggregate in its code."
-        )
-    names = [name for site in sites for name in site.names]
-    if layers is not None:
-        config = with_layers(config, layers, names)
-    chosen = iter(settings_by_layer(config, names))
-    plan: Plan = []
-    peers: list[Layer] = []
-    missed = []
-    for site in sites:
-        shared: dict[Settings | None, Settings | None] = {}  # equal settings become one object
-        uses = tuple(shared.setdefault(each := next(chosen), each) for _ in site.names)
-        if not any(uses):
-            continue
-        if site.adapter is None or site.obstacle is not None:
-            missed.append(site)
-            continue
-        for settings in filter(None, shared):
-            check_fit(site.module, site.path, site.adapter.MECHANISM, settings)
-        peers.append(Layer(site.path, site.adapter.MECHANISM, uses, peers))
-        plan.append((site, peers[-1]))
-    if not plan:
-        raise InputError(f"no attention layer can be defended: {_listed(missed)}")
-    if missed:
-        warnings.warn(
-            f"{len(missed)} of {len(missed) + len(plan)} attention layers stay undefended: "
-            f"{_listed(missed)}. status(model) lists them all.",
-            UndefendedWarning,
-            stacklevel=3,
-        )
-    return plan
-
-
-def _changes_nothing(plan: Plan) -> bool:
-    """As in the config that `tune` writes when nothing beats the plain model."""
-    return all(
-        settings.steps == 0 and not settings.adjustments.active
-        for _, layer in plan
-        for settings in filter(None, layer.uses)
-    )
-
-
-def _listed(sites: list[Site]) -> str:
-    by_obstacle: dict[str | None, list[str]] = {}
-    for site in sites:
-        by_obstacle.setdefault(site.obstacle, []).append(site.path or type(site.module).__name__)
-    parts = []
-    for obstacle, paths in by_obstacle.items():
-        more = len(paths) - _NAMES_IN_A_MESSAGE
-        shown = ", ".join(paths[:_NAMES_IN_A_MESSAGE]) + (f" and {more} more" if more > 0 else "")
-        parts.append(f"{shown} ({obstacle})")
-    return "; ".join(parts)
-
-
-def _install(model: nn.Module, sites: list[Site], plan: Plan) -> None:
-    restore(model)
-    holders = {site.module for site in sites}
-    for site, layer in plan:
-        assert site.adapter is not None
-        patches.set_attribute(site.module, LAYER_ATTRIBUTE, layer)
-        site.adapter.attach(site.module, layer)
-        saving.watch(site.module)
-        if any(each and each.adjustments.damping is not None for each in layer.uses):
-            patches.keep_hook(site.module, guard_damping(site.module))
-    enclosing = [site.module for site, layer in plan if layer.mechanism == handwritten.MECHANISM]
-    for nested in {each for outer in enclosing for each in outer.modules() if each is not outer}:
-        if nested in holders:
-            handwritten.shield(nested)
-    for module in filter(is_robustified, model.modules()):
-        for prepare in _SURROUNDINGS:
-            prepare(module)

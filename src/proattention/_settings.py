@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, get_args
 import torch
 from torch import Tensor
 
-from ._errors import InputError
 from ._penalties import MCP, Penalty, PerHead, bounded, by_head, named_penalty, per_head, positive
+from ._support.errors import InputError
 
 Gradient = Literal["exact", "detached", "plain"]
 Backend = Literal["auto", "reference", "tiled", "native", "triton"]

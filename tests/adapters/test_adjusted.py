@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 import proattention as pa
-from proattention._probes import Learnable, learning
+from proattention._adapters.probes import learning
+from proattention._ops.learnable import Learnable
 from tests.adapters.mechanisms import KINDS, PER_HEAD, example
 from tests.adapters.models import Fused, Mixer, Spelled, close, differs, output, text, tiny, vectors
 

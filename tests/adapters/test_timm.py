@@ -5,7 +5,7 @@ import torch
 
 import proattention as pa
 from benchmarks.architectures.check import check
-from proattention._probes import residual_scales
+from proattention._adapters.probes import residual_scales
 from tests.adapters.mechanisms import PER_HEAD
 from tests.adapters.models import close, differs, output
 

@@ -5,14 +5,15 @@ import torch
 
 from proattention._data.graphs.graph import assemble
 from proattention._data.graphs.sources import synthetic
-from proattention.attacks.graph._flips import NO_FLIPS, Mission, Target
-from proattention.attacks.graph._menu import ATTACKS, check_attacks, random_edges
+from proattention._tasks.graph.trial import is_allowed
+from proattention.attacks._registry import ATTACKS
+from proattention.attacks.graph._flips import NO_FLIPS, AttackContext, TargetNodes
+from proattention.attacks.graph._named import check_attacks, random_edges
 from proattention.attacks.graph._pgd import pgd, project
 from proattention.attacks.graph._swaps import swaps
-from proattention.evaluation.graph._contest import is_allowed
 
 GRAPH = assemble(synthetic(nodes=120), "test", None)
-TARGET = Target(120, GRAPH.pairs, torch.arange(120), GRAPH.labels)
+TARGET = TargetNodes(120, GRAPH.pairs, torch.arange(120), GRAPH.labels)
 BUDGET = 40
 
 
@@ -25,7 +26,7 @@ def vote(edges, weights):
 
 
 def mission(classify=vote, seed=0):
-    return Mission(classify, TARGET, BUDGET, 30, torch.Generator().manual_seed(seed))
+    return AttackContext(classify, TARGET, BUDGET, 30, torch.Generator().manual_seed(seed))
 
 
 def lost(flips):
@@ -72,7 +73,7 @@ def test_swaps_never_end_weaker_than_they_start():
 
 
 def test_a_flip_adds_or_removes_an_edge_in_both_directions():
-    path = Target(4, torch.tensor([[0, 1], [1, 2]]), NO_FLIPS, NO_FLIPS)
+    path = TargetNodes(4, torch.tensor([[0, 1], [1, 2]]), NO_FLIPS, NO_FLIPS)
     flips = path.keys(torch.tensor([1, 3, 2]), torch.tensor([0, 0, 2]))
     expected = [[0, 3], [1, 2], [2, 1], [3, 0]]
     assert sorted(path.flipped(flips).T.tolist()) == expected
@@ -87,8 +88,8 @@ def test_projection_shifts_all_amounts_alike():
 
 
 def test_random_edges_stop_when_the_graph_is_full():
-    target = Target(3, torch.tensor([[0, 1], [1, 2]]), NO_FLIPS, NO_FLIPS)
-    flips = random_edges(Mission(vote, target, 2, 1, torch.Generator()))
+    target = TargetNodes(3, torch.tensor([[0, 1], [1, 2]]), NO_FLIPS, NO_FLIPS)
+    flips = random_edges(AttackContext(vote, target, 2, 1, torch.Generator()))
     assert target.ends(flips).T.tolist() == [[0, 2]]
 
 

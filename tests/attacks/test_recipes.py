@@ -1,3 +1,4 @@
+import sys
 from random import Random
 
 import numpy as np
@@ -5,7 +6,8 @@ import pytest
 
 from proattention.attacks.text import Limits, Recipe, Resources
 from proattention.attacks.text._edits import SameWordClass, SimilarWindow, typos
-from proattention.attacks.text._published import RECIPES, threat_of
+from proattention.attacks.text._named import RECIPES
+from proattention.attacks.text._recipe import configure
 from proattention.attacks.text._resources import Library
 from proattention.attacks.text._words import edit_distance, words_of
 from tests.attacks.samples import write_all
@@ -50,6 +52,27 @@ def test_both_searches_use_the_room_they_have_and_no_more(limits, holds):
     assert all(holds(attempt) and not attempt["rejected"] for attempt in attempts)
 
 
+def test_one_long_word_takes_no_more_python_steps_than_a_short_one():
+    def lines_run(letters):
+        count = 0
+
+        def trace(frame, event, _):
+            nonlocal count
+            count += event == "line"
+            return trace if frame.f_globals["__name__"].startswith("proattention.attacks") else None
+
+        before = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            (record,) = fakes.run("deepwordbug", [("great film " + "x" * letters, "positive")])
+        finally:
+            sys.settrace(before)
+        assert record["attempts"][0]["queries"] > 5
+        return count
+
+    assert lines_run(10_000) < 2 * lines_run(100)
+
+
 def test_the_beam_finds_what_the_greedy_search_misses():
     def trap(inputs):  # the best first edit leads nowhere; the other two win together
         odds = {"X b c": 1, "a X c": 2, "a b X": 2, "a X X": -1}
@@ -87,13 +110,13 @@ def test_texts_with_little_to_edit(name, text):
 
 def test_similarity_limits_bind_the_search_and_the_judge(resources):
     library = Library(resources)
-    allows = threat_of("pwws", Limits(min_word_similarity=0.9), library).allows
+    allows = configure("pwws", Limits(min_word_similarity=0.9), library).allows
     assert allows(("Great film!",), ("Fine film!",))
     assert not allows(("Great film!",), ("Film film!",))
     original, edited = ("great film",), ("awful film",)
     (cosine,) = library.encoder.similarities(original[0], edited)
     for least, allowed in ((cosine - 1e-4, True), (cosine + 1e-4, False)):
-        threat = threat_of("pwws", Limits(min_sentence_similarity=least), library)
+        threat = configure("pwws", Limits(min_sentence_similarity=least), library)
         assert threat.allows(original, edited) == allowed
     (record,) = fakes.run(
         "textbugger", [ROW], Limits(min_sentence_similarity=1), resources=resources

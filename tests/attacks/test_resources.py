@@ -6,9 +6,9 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from proattention.attacks._download import Download, DownloadError
+from proattention._support.downloads import Download, DownloadError
 from proattention.attacks.text import Resources, _resources
-from proattention.attacks.text._published import RECIPES
+from proattention.attacks.text._named import RECIPES
 from proattention.attacks.text._resources import Library
 from proattention.attacks.text._vectors import NeighbourLists, WordVectors
 from proattention.attacks.text._wordnet import WordNet

@@ -9,10 +9,10 @@ import transformers
 from rich.console import Console
 
 import proattention as pa
+from proattention._models.language import LanguageModel
 from proattention.cli import main
 from proattention.cli._chat_turns import _Stream
 from proattention.cli._chat_view import showing_replies
-from proattention.evaluation.llm._model import LanguageModel
 from tests.evaluation import fakes
 from tests.evaluation.llm.generators import tokenizer
 

@@ -5,8 +5,8 @@ import pytest
 import transformers
 
 import proattention as pa
+from proattention._runs.folder import Store
 from proattention.cli import main
-from proattention.evaluation._store import Store
 from tests.evaluation import fakes
 
 

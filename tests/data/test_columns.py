@@ -1,6 +1,6 @@
 import pytest
 
-from proattention._errors import InputError
+from proattention._support.errors import InputError
 from tests.data.samples import PAIRS, ROWS, THINGS, as_csv, flat, read
 
 NEWS = [

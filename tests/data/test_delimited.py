@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proattention._errors import InputError
+from proattention._support.errors import InputError
+from proattention.attacks.text._edits import LOOKALIKES
 from tests.data.samples import ROWS, as_csv, flat, read
 
 CLEAN = as_csv()
@@ -110,6 +111,7 @@ def test_every_skipped_row_is_reported(tmp_path):
     [
         ("cp1252", "Un film très réussi, à voir \u2013 c\u2019est sûr"),
         ("cp1251", "Этот фильм очень понравился всем зрителям"),
+        ("cp1250", "Příliš žluťoučký kůň, ten film se mi velmi líbil"),
         ("shift_jis", "この映画はとても面白かったです"),
         ("gbk", "这部电影非常好看我们都很喜欢"),
     ],
@@ -119,6 +121,15 @@ def test_a_detected_code_page_is_right_and_is_reported(tmp_path, encoding, text)
     dataset = read(tmp_path, as_csv(rows).encode(encoding))
     assert flat(dataset) == rows
     assert "--encoding" in dataset.warnings[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("letters", ["a", "aeop", "".join(LOOKALIKES)])
+def test_look_alike_letters_survive(tmp_path, encoding, letters):
+    swaps = str.maketrans({letter: LOOKALIKES.get(letter, letter) for letter in letters})
+    rows = [(text.translate(swaps), label) for text, label in ROWS]
+    dataset = read(tmp_path, as_csv(rows).encode(encoding))
+    assert (flat(dataset), dataset.warnings) == (rows, ())
 
 
 def test_a_named_encoding_is_obeyed(tmp_path):

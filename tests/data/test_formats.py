@@ -9,7 +9,7 @@ import pytest
 
 from proattention._data import read_examples
 from proattention._data.table import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, MAX_TEXT_LENGTH
-from proattention._errors import InputError
+from proattention._support.errors import InputError
 from tests.data.samples import PAIRS, ROWS, as_csv, flat, read, save
 
 RECORDS = [{"text": text, "label": int(label)} for text, label in ROWS]

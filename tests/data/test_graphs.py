@@ -9,7 +9,7 @@ import torch
 from torch_geometric.data import Data, HeteroData
 
 from proattention._data.graphs import is_graph, read_graph
-from proattention._errors import InputError
+from proattention._support.errors import InputError
 
 X = [[0.5, 1], [0.25, 0], [1.5, 1], [2.5, 0], [0.75, 1]]
 Y = [0, 1, 1, 0, 1]

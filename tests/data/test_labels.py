@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from proattention._data import doubt_labels, match_labels, read_examples
-from proattention._errors import InputError
+from proattention._support.errors import InputError
 from tests.data.samples import as_csv, read, save
 
 SENTIMENT = ["NEGATIVE", "POSITIVE"]

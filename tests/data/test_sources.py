@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from proattention._data import read_examples
-from proattention._errors import InputError
+from proattention._support.errors import InputError
 from tests.data.samples import PAIRS, ROWS, as_csv, flat, save
 
 TEXTS, LABELS = [text for text, _ in ROWS], [int(label) for _, label in ROWS]

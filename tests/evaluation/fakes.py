@@ -8,12 +8,11 @@ from random import Random
 import numpy as np
 import torch
 
-from proattention.attacks.text import Limits, Resources
-from proattention.attacks.text._published import threat_of
-from proattention.attacks.text._resources import Library
-from proattention.evaluation._scheduler import Meter, run_trials
-from proattention.evaluation._task import Case
-from proattention.evaluation._text import TextTask
+from proattention._runs.task import Case, Meter
+from proattention._tasks.text.attacks import TextAttacks
+from proattention._tasks.text.executor import TextExecutor
+from proattention.attacks.text import Resources
+from proattention.defences._target import Target
 
 LABELS = ("negative", "positive")
 STRONG = (("awful", "dreadful"), ("great", "superb"))
@@ -98,12 +97,22 @@ def counting(inputs):
     return np.array([[0.0, total + 0.5] for total in sums])
 
 
+def configured(attack, limits=None, resources=OFFLINE):
+    (found,) = TextAttacks(attack, {"limits": limits, "resources": resources}).configured("cpu")
+    return found
+
+
+def target(score):
+    """A function from texts to logits as a `Target`."""
+    return score if isinstance(score, Target) else Target("text", torch.nn.Identity(), score, 2)
+
+
 def run(attack, rows, limits=None, *, resources=OFFLINE, window=4, seed=0, **defences):
     """The records of an attack on `(texts, label)` rows, in their order."""
-    threat = threat_of(attack, limits or Limits(), Library(resources))
-    task = TextTask(LABELS, {"plain": counting} | defences, [threat])
+    targets = {name: target(score) for name, score in ({"plain": counting} | defences).items()}
+    executor = TextExecutor(LABELS, targets, [configured(attack, limits, resources)], seed)
     cases = [
         Case(i, i + 1, (text,) if isinstance(text, str) else text, LABELS.index(label))
         for i, (text, label) in enumerate(rows)
     ]
-    return sorted(run_trials(task, cases, seed, window, Meter()), key=lambda r: r["index"])
+    return sorted(executor(cases, window, Meter()), key=lambda r: r["index"])

@@ -3,15 +3,15 @@ import pickle
 import numpy as np
 import pytest
 import transformers
+from proattention.evaluation._redraws import score_both_ways
 
 import proattention as pa
 from proattention import _rivals
 from proattention._data import match_labels, read_examples
-from proattention._rivals.chance import Draw, Drawn, current_draw
+from proattention._models.classes import align_classes
+from proattention._support.draws import Draw, Drawn, current_draw
 from proattention.attacks.text import Limits
-from proattention.evaluation._classes import line_up
-from proattention.evaluation._contenders import plain_twin
-from proattention.evaluation._redraws import score_both_ways
+from proattention.defences._stack import plain_copy
 from tests.evaluation import fakes
 from tests.evaluation.test_evaluate import evaluate
 from tests.training.samples import bert
@@ -37,7 +37,7 @@ def test_other_settings_score_as_they_do_when_they_are_the_defence(tmp_path):
 
 def test_a_twin_shares_the_weights_and_nothing_else():
     model = pa.robustify(fakes.classifier(), "l1")
-    twin = plain_twin(model)
+    twin = plain_copy(model)
     assert pa.status(twin).config is None
     pa.robustify(twin, HARSH)
     assert pa.status(model).summary.startswith("l1")
@@ -111,9 +111,9 @@ def test_classes_are_matched_by_name_and_a_guess_is_announced(theirs, ours, grou
     match = match_labels(dataset, dict(enumerate(ours.split())), {"1": 0, "2": 1, "3": 2})
     if groups is None:
         with pytest.raises(ValueError, match="match neither"):
-            line_up(theirs.split(), ours.split(), match)
+            align_classes(theirs.split(), ours.split(), match)
     else:
-        found, doubts = line_up(theirs.split(), ours.split(), match)
+        found, doubts = align_classes(theirs.split(), ours.split(), match)
         assert (list(map(list, found)), bool(doubts)) == (groups, guessed)
 
 

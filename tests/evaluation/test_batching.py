@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from proattention.evaluation._batching import Batcher
+from proattention._models.batching import Batcher
 
 CPU = torch.device("cpu")
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from proattention.evaluation._budgets import Budget, figures, parse_budgets
-from proattention.evaluation._tally import Layout, Tally
+from proattention._reports.budgets import Budget, figures, parse_budgets
+from proattention._reports.metrics import Layout, Metrics
 
 
 def test_budgets_are_read_as_people_write_them():
@@ -25,7 +25,7 @@ def test_the_headline_does_not_hide_another_verdict_at_a_smaller_budget():
             "robust": {"correct": robust_survives, "changed": 1},
         }
         record = {"label": "a", "clean": clean, "attempts": [], "worst": worst}
-        return Tally(Layout("budget", ["a"], list(clean), ["pgd"]), [record] * 30)
+        return Metrics(Layout("budget", ["a"], list(clean), ["pgd"]), [record] * 30)
 
     headline = figures({Budget(2, "2"): tally(False), Budget(1, "1"): tally(True)})["headline"]
     assert headline.startswith("In the worst case at 2, the defence makes no measurable difference")

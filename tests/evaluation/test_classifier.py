@@ -3,9 +3,9 @@ import pytest
 import torch
 import transformers
 
-from proattention.attacks._pretrained import token_limit
-from proattention.evaluation._batching import Batcher
-from proattention.evaluation._classifier import TextClassifier
+from proattention._models.batching import Batcher
+from proattention._models.text import TextClassifier
+from proattention._support.pretrained import token_limit
 from tests.evaluation import fakes
 
 CPU = torch.device("cpu")

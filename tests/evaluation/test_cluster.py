@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import proattention as pa
+from proattention._runs.cluster import private_cluster
 from proattention.attacks.text import Limits
-from proattention.evaluation._cluster import private_cluster
 from tests.evaluation import fakes
 
 

@@ -8,9 +8,9 @@ import torch
 import transformers
 
 import proattention as pa
+from proattention._support.seeds import sample
+from proattention._tasks.registry import given_options
 from proattention.attacks.text import Limits
-from proattention.evaluation._domains import given_options
-from proattention.evaluation._request import sample
 from tests.evaluation import fakes
 
 ONE_WORD = Limits(max_words_changed=0.05)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from proattention.evaluation._intervals import paired, wilson
+from proattention._reports.intervals import paired, wilson
 
 
 def test_wilson_matches_known_values():

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from proattention._reports.records import NO_ANSWER
+from proattention._tasks.text import cache as _oracle
+from proattention._tasks.text.cache import read_scores
 from proattention.attacks.text import Limits
-from proattention.evaluation import _oracle
-from proattention.evaluation._oracle import NO_ANSWER, read_scores
 from tests.evaluation import fakes
 
 

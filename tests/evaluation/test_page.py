@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from proattention.evaluation._page import write_page
-from proattention.evaluation._page._charts import budget_charts
-from proattention.evaluation._page._examples import SHOWN_PER_GROUP, group_examples
+from proattention._reports.page.charts import budget_charts
+from proattention._reports.page.examples import SHOWN_PER_GROUP, group_examples
+from proattention._reports.page.render import write_page
 from tests.evaluation.page_samples import HOSTILE, attempt, clean_record, estimate, record, report
 
 DEFENCES = ["plain", "robust"]

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from proattention.evaluation._page import write_page
+from proattention._reports.page.render import write_page
 from tests.evaluation.page_samples import HOSTILE, record, report
 
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pytest
 
+from proattention._reports import summary as _verdicts
+from proattention._reports.metrics import Metrics
+from proattention._tasks.text.executor import TextExecutor
 from proattention.attacks import Probe
 from proattention.attacks.text import Limits
-from proattention.evaluation import _verdicts
-from proattention.evaluation._tally import Tally
-from proattention.evaluation._text import TextTask
 from tests.evaluation import fakes
 
 ROW = [("a great and slow film", "positive")]
@@ -116,5 +116,5 @@ def test_a_model_that_answers_at_random_cannot_hide_behind_the_recheck():
     (record,) = fakes.run(Scripted([[WIN]]), ROW, plain=fickle)
     assert record["attempts"][0]["outcomes"]["plain"]["correct"]
     assert not record["worst"]["plain"]["correct"]
-    tally = Tally(TextTask(fakes.LABELS, {"plain": fickle}, [Scripted([])]), [record])
+    tally = Metrics(TextExecutor(fakes.LABELS, {"plain": fickle}, [Scripted([])]), [record])
     assert any("changed its answer" in warning for warning in _verdicts.warnings(tally, []))

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import proattention as pa
+from proattention._runs.folder import Store
 from proattention.attacks.text import Limits
-from proattention.evaluation._store import Store
 from tests.evaluation import fakes
 
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from proattention.evaluation._spreadsheet import write_csv
+from proattention._reports.spreadsheet import write_csv
 from tests.evaluation.page_samples import attempt, clean_record, record
 
 

@@ -3,14 +3,14 @@ from random import Random
 
 import numpy as np
 
+from proattention._reports import summary as _verdicts
+from proattention._reports.metrics import Metrics
+from proattention._runs.baselines import scrambled
+from proattention._tasks.text.executor import TextExecutor
 from proattention.attacks.text import Limits, Recipe
 from proattention.attacks.text._edits import typos
-from proattention.attacks.text._published import threat_of
+from proattention.attacks.text._recipe import configure
 from proattention.attacks.text._resources import Library
-from proattention.evaluation import _verdicts
-from proattention.evaluation._baselines import scrambled
-from proattention.evaluation._tally import Tally
-from proattention.evaluation._text import TextTask
 from tests.evaluation import fakes
 
 ONE_WORD = Limits(max_words_changed=0.05)
@@ -31,8 +31,8 @@ def sturdy(inputs):
 
 def judge(attack="deepwordbug", rows=None, limits=ONE_WORD, **defences):
     records = fakes.run(attack, rows or fakes.reviews(20), limits, **defences)
-    threats = [threat_of(attack, limits, Library(fakes.OFFLINE))]
-    tally = Tally(TextTask(fakes.LABELS, {"plain": None} | defences, threats), records)
+    threats = [configure(attack, limits, Library(fakes.OFFLINE))]
+    tally = Metrics(TextExecutor(fakes.LABELS, {"plain": None} | defences, threats), records)
     verdicts = _verdicts.verdicts(tally)
     said = {verdict["attacker"]: verdict["verdict"] for verdict in verdicts}
     warnings = " ".join(_verdicts.warnings(tally, threats))

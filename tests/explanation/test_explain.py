@@ -9,7 +9,7 @@ import transformers
 
 import proattention as pa
 from proattention.attacks.text import Limits
-from proattention.explanation._subject import Attempt, choose_twin
+from proattention.explanation._subject import SearchResult, choose_attacked
 from proattention.explanation._text import TextSubject
 from tests.evaluation import fakes
 
@@ -75,21 +75,25 @@ def test_a_twin_is_found_within_the_limits_and_its_target_is_named():
 
 
 def test_the_twin_shown_is_one_that_the_defence_fails_on_if_there_is_any():
-    withstood = Attempt({}, "plain", "small", 1, frozenset({"plain"}))
-    failed = Attempt({}, "robust", "large", 3, frozenset({"robust"}))
-    assert choose_twin([withstood, failed], None) is failed
-    assert choose_twin([withstood, failed], "plain") is choose_twin([withstood], None) is withstood
-    assert choose_twin([withstood], "robust") is None
+    withstood = SearchResult({}, "plain", "small", 1, frozenset({"plain"}))
+    failed = SearchResult({}, "robust", "large", 3, frozenset({"robust"}))
+    assert choose_attacked([withstood, failed], None) is failed
+    assert (
+        choose_attacked([withstood, failed], "plain")
+        is choose_attacked([withstood], None)
+        is withstood
+    )
+    assert choose_attacked([withstood], "robust") is None
     transferred = withstood._replace(fools=frozenset({"plain", "robust"}))
-    assert choose_twin([transferred], "robust") is transferred
-    assert choose_twin([transferred, failed], "robust") is failed
+    assert choose_attacked([transferred], "robust") is transferred
+    assert choose_attacked([transferred, failed], "robust") is failed
 
 
 def test_a_twin_that_the_defence_withstands_does_not_hide_one_that_it_fails_on(monkeypatch):
     attack = {"name": "typos", "limits": {}, "substitutes": []}
     attempts = [
-        Attempt(attack, "plain", ("a great picture slow plot",), 1, frozenset({"plain"})),
-        Attempt(attack, "robust", (TWIN,), 1, frozenset({"robust"})),
+        SearchResult(attack, "plain", ("a great picture slow plot",), 1, frozenset({"plain"})),
+        SearchResult(attack, "robust", (TWIN,), 1, frozenset({"robust"})),
     ]
     monkeypatch.setattr(TextSubject, "search", lambda self, label: attempts)
     warnings = explain(against="plain").warnings

@@ -14,7 +14,8 @@ import pytest
 import torch
 
 import proattention as pa
-from proattention.tuning import _descent, _method
+from proattention.tuning import _method
+from proattention.tuning import _optimiser as _descent
 from tests.evaluation import fakes
 from tests.evaluation.image.fakes import write_folders
 from tests.evaluation.llm import generators

@@ -1,7 +1,8 @@
 import numpy as np
 
-from proattention._rivals.chance import Draw, Drawn, afresh
-from proattention._rivals.shielding import SampleShielding
+from proattention._support.draws import Draw, Drawn
+from proattention.defences._shielding import SampleShielding
+from proattention.defences._target import afresh
 
 TEXT = " ".join(f"{number:02}" for number in range(40))
 

@@ -1,18 +1,8 @@
-import gc
-
 import pytest
 
 from tests.evaluation import fakes
 from tests.evaluation.image.fakes import write_folders
 from tests.training import samples
-
-
-@pytest.fixture(autouse=True)
-def _quick_collections():
-    """Trainer collects garbage at each start, which takes longer than a tiny run."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

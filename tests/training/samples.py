@@ -5,8 +5,8 @@ import transformers
 from safetensors.torch import load_file
 
 import proattention as pa
-from proattention.training._course import Answer, Piece
-from proattention.training._run import Run
+from proattention.training._run import TrainingRun
+from proattention.training._training_data import ForwardOutput, MicroBatch
 from tests.evaluation import fakes
 from tests.evaluation.image.fakes import COLOURS, SIDE
 
@@ -47,22 +47,22 @@ def distance(one, other):
     return max(float((ours[name] - theirs[name]).abs().max()) for name in ours)
 
 
-def piece_of(model, inputs, targets, lasts=None, whole=None, counts=True):
-    """A piece that learns by a bare backward pass, and notes which passes were called last."""
+def micro_batch_of(model, inputs, targets, lasts=None, whole=None, counts=True):
+    """A micro-batch with a bare backward pass, and notes which passes were called last."""
 
-    def learn(loss, last):
+    def backward(loss, last):
         loss().backward()
         (lasts if lasts is not None else []).append(last)
 
-    def answer(given):
-        return Answer(model(**given).logits, 0.0)
+    def forward(given):
+        return ForwardOutput(model(**given).logits, 0.0)
 
-    return Piece(inputs, targets, whole or len(targets), counts, answer, learn)
+    return MicroBatch(inputs, targets, whole or len(targets), counts, forward, backward)
 
 
 def interrupt_after(monkeypatch, checkpoints):
     """Press Ctrl-C once, just after this many checkpoints."""
-    save, left = Run._save, [checkpoints]
+    save, left = TrainingRun._save, [checkpoints]
 
     def save_then_stop(run):
         save(run)
@@ -70,4 +70,4 @@ def interrupt_after(monkeypatch, checkpoints):
         if left[0] == 0:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Run, "_save", save_then_stop)
+    monkeypatch.setattr(TrainingRun, "_save", save_then_stop)

@@ -10,7 +10,7 @@ from proattention.training._embeddings import TAVAT, EmbeddingPGD, FreeLB
 from proattention.training._mixada import MixADA
 from proattention.training._pixels import PixelPGD
 from tests.adapters.models import tiny
-from tests.training.samples import NO_DROPOUT, bert, piece_of
+from tests.training.samples import NO_DROPOUT, bert, micro_batch_of
 
 IDS = torch.tensor([[2, 5, 6, 5, 7, 3], [2, 8, 3, 0, 0, 0], [2, 9, 5, 3, 0, 0]])
 INPUTS = {"input_ids": IDS, "attention_mask": (IDS > 0).long()}
@@ -33,11 +33,11 @@ def run(method, model, **options):
     """The weights' gradient, the random start and the marks of the last pass."""
     method.attach(model)
     lasts = []
-    piece = piece_of(model, INPUTS, TARGETS, lasts, **options)
+    batch = micro_batch_of(model, INPUTS, TARGETS, lasts, **options)
     torch.manual_seed(1)
-    start = method.start(piece)
+    start = method.start(batch)
     torch.manual_seed(1)
-    method.train_on(piece)
+    method.train_on(batch)
     return gradients(model), [start[row, :n] for row, n in enumerate(LENGTHS)], lasts
 
 
@@ -63,7 +63,7 @@ def assert_close(ours, theirs):
 def test_the_start_is_uniform_and_scaled_by_each_texts_own_length(model):
     method = FreeLB(initial_size=2)
     method.attach(model)
-    starts = torch.stack([method.start(piece_of(model, INPUTS, TARGETS)) for _ in range(100)])
+    starts = torch.stack([method.start(micro_batch_of(model, INPUTS, TARGETS)) for _ in range(100)])
     for row, length in enumerate(LENGTHS):
         scaled = starts[:, row, :length] * (length * 16) ** 0.5 / 2
         assert -1 <= scaled.min() < -0.99 < 0.99 < scaled.max() <= 1
@@ -128,7 +128,7 @@ def test_a_stand_in_leaves_the_table_alone(model):
 def test_mixada_mixes_states_and_labels_in_the_same_shares(model, layer):
     method, partners, shares = MixADA(), torch.tensor([1, 2, 0]), torch.tensor([0.9, 0.3, 0.6])
     method.attach(model)
-    method.loss(piece_of(model, INPUTS, TARGETS), layer, partners, shares).backward()
+    method.loss(micro_batch_of(model, INPUTS, TARGETS), layer, partners, shares).backward()
     ours = gradients(model)
 
     output, labels = model(**INPUTS, output_hidden_states=True), one_hot(TARGETS).float()
@@ -149,9 +149,9 @@ def test_mixada_draws_its_layers_partners_and_shares(monkeypatch):
     model, method, draws = bert(num_hidden_layers=12), MixADA(mix_alpha=2), []
     method.attach(model)
     monkeypatch.setattr(method, "loss", lambda _, *drawn: draws.append(drawn))
-    piece = SimpleNamespace(targets=torch.zeros(50), learn=lambda loss, _: loss())
+    batch = SimpleNamespace(targets=torch.zeros(50), backward=lambda loss, _: loss())
     for _ in range(40):
-        method.train_on(piece)
+        method.train_on(batch)
     layers, partners, shares = zip(*draws, strict=True)
     assert set(layers) == {7, 9, 12}
     assert sorted(partners[0].tolist()) == list(range(50)) != partners[0].tolist()
@@ -161,11 +161,11 @@ def test_mixada_draws_its_layers_partners_and_shares(monkeypatch):
 @pytest.mark.parametrize("kind", ["albert", "roberta", "distilbert", "deberta-v2", "gpt2", "bart"])
 def test_other_architectures_are_perturbed_and_mixed(kind):
     model = tiny(kind, "ForSequenceClassification", pad_token_id=0, eos_token_id=3).eval()
-    piece = piece_of(model, INPUTS, TARGETS)
-    method, plain = FreeLB(), piece.loss()
+    batch = micro_batch_of(model, INPUTS, TARGETS)
+    method, plain = FreeLB(), batch.loss()
     method.attach(model)
-    assert method.loss(piece, 0 * method.start(piece)) == plain
-    assert method.loss(piece, 1000 * method.start(piece)) != plain
+    assert method.loss(batch, 0 * method.start(batch)) == plain
+    assert method.loss(batch, 1000 * method.start(batch)) != plain
     mixing = MixADA()
     if kind == "bart":
         with pytest.raises(ValueError, match="one stack of layers"):
@@ -173,7 +173,9 @@ def test_other_architectures_are_perturbed_and_mixed(kind):
         return
     mixing.attach(model)
     # With no share of its own and the same length, each text turns into its partner.
-    full = piece_of(model, {"input_ids": IDS[:, :3], "attention_mask": torch.ones(3, 3)}, TARGETS)
+    full = micro_batch_of(
+        model, {"input_ids": IDS[:, :3], "attention_mask": torch.ones(3, 3)}, TARGETS
+    )
     swapped = mixing.loss(full, mixing.layers[-1], torch.tensor([1, 2, 0]), torch.zeros(3))
     torch.testing.assert_close(swapped, 2 * full.loss(), atol=1e-6, rtol=0)
 
@@ -196,7 +198,7 @@ def test_image_pgd_learns_from_the_worst_image_in_the_ball(norm, radius):
     model, clean, targets = Linear(), 0.3 + 0.4 * torch.rand(2, 3, 4, 4), torch.tensor([0, 1])
     method = PixelPGD(attack_steps=20, epsilon=radius, norm=norm)
     method.attach(model)
-    method.train_on(piece_of(model, {"pixel_values": clean}, targets))
+    method.train_on(micro_batch_of(model, {"pixel_values": clean}, targets))
     (images, modes), ours = zip(*model.calls, strict=True), gradients(model)
     weight = model.weight.detach()
     direction = weight.sign() if norm == "linf" else weight / weight.norm()
@@ -211,5 +213,5 @@ def test_image_pgd_learns_from_the_worst_image_in_the_ball(norm, radius):
 def test_image_pgd_keeps_pixels_between_0_and_1():
     model, method = Linear(), PixelPGD(epsilon=0.5)
     method.attach(model)
-    method.train_on(piece_of(model, {"pixel_values": torch.rand(2, 3, 4, 4)}, TARGETS[:2]))
+    method.train_on(micro_batch_of(model, {"pixel_values": torch.rand(2, 3, 4, 4)}, TARGETS[:2]))
     assert torch.stack([images for images, _ in model.calls]).aminmax() == (0, 1)

@@ -164,5 +164,5 @@ def test_a_full_disk_at_the_end_loses_nothing(untrained, tmp_path, monkeypatch):
         with pytest.raises(OSError, match="space") as raised:
             train(untrained, tmp_path)
     assert raised.value.errno == errno.ENOSPC
-    monkeypatch.setattr("proattention.training._session.MethodTrainer", None)
+    monkeypatch.setattr("proattention.training._session.train_to_end", None)
     assert pa.load(train(untrained, tmp_path).folder).num_labels == 2

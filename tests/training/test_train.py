@@ -1,4 +1,6 @@
 import json
+import random
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -8,12 +10,13 @@ from torch.nn.functional import cross_entropy
 
 import proattention as pa
 from proattention import _rivals
+from proattention._support.kinds import TEXT
 from proattention.attacks.text import Limits
 from proattention.attacks.text._words import changes_between
-from proattention.training._course import Course, Row
 from proattention.training._order import batches, hold_out
-from proattention.training._plan import METHODS, TEXT, Schedule
-from proattention.training._run import Run
+from proattention.training._plan import METHODS, Schedule
+from proattention.training._run import TrainingRun
+from proattention.training._training_data import TrainingData, TrainRow
 from tests.adapters.models import tiny
 from tests.evaluation import fakes
 from tests.training.samples import NO_DROPOUT, bert, distance, save_vit, train, weights
@@ -28,14 +31,14 @@ def classes(result):
 @pytest.fixture
 def seen(monkeypatch):
     """Every batch that is trained on."""
-    batches, steps = [], Run.steps
+    batches, steps = [], TrainingRun.steps
 
     def noting(run):
         for rows in steps(run):
             batches.append(rows)
             yield rows
 
-    monkeypatch.setattr(Run, "steps", noting)
+    monkeypatch.setattr(TrainingRun, "steps", noting)
     return batches
 
 
@@ -143,6 +146,40 @@ def test_an_attack_that_finds_nothing_is_reported(trained, tmp_path):
     assert "No attack succeeded" in str(result)
 
 
+@pytest.mark.parametrize("diverges", [False, True])
+def test_the_callers_random_generators_are_left_as_they_were(untrained, tmp_path, diverges):
+    def draws_after(work):
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(7)
+        work()
+        return random.random(), np.random.rand(), torch.rand(()).item()
+
+    def training():
+        with pytest.raises(ValueError, match="diverged") if diverges else nullcontext():
+            train(untrained, tmp_path, method="freelb", learning_rate=1e30 if diverges else 0.01)
+
+    assert draws_after(training) == draws_after(lambda: None)
+
+
+def test_gradients_are_clipped_and_do_not_outlast_their_step(untrained, tmp_path, monkeypatch):
+    norms, left_over, start, step = [], [], TrainingRun.start_step, torch.optim.AdamW.step
+
+    def starting(run):
+        left_over.append(any(weight.grad is not None for weight in run.data.model.parameters()))
+        start(run)
+
+    def stepping(optimizer):
+        gradients = [w.grad for group in optimizer.param_groups for w in group["params"]]
+        norms.append(float(torch.nn.utils.get_total_norm(gradients)))
+        step(optimizer)
+
+    monkeypatch.setattr(TrainingRun, "start_step", starting)
+    monkeypatch.setattr(torch.optim.AdamW, "step", stepping)
+    train(untrained, tmp_path)
+    assert max(norms) == pytest.approx(1, rel=1e-4)
+    assert left_over == [False] * 3
+
+
 def test_numpy_numbers_are_settings_too(untrained, tmp_path):
     numbers = {"seed": np.int64(1), "attack_steps": np.int64(1), "warmup": np.float32(0.5)}
     assert train(untrained, tmp_path, method="freelb", **numbers).settings["warmup"] == 0.5
@@ -179,7 +216,7 @@ def test_a_new_head_takes_its_names_from_the_data_and_the_map(trained, tmp_path,
 def test_a_label_may_stand_for_several_classes():
     match = type("Match", (), {"groups": ((0,), (1, 2))})
     model, ids = bert(id2label=dict(enumerate("abc"))).eval(), torch.tensor([[2, 5, 3]])
-    logits, _ = Course(model, None, match, [], None, None, {}, []).answer({"input_ids": ids})
+    logits, _ = TrainingData(model, None, match, [], None, None, {}, []).forward({"input_ids": ids})
     torch.testing.assert_close(logits.softmax(1)[0, 1], model(ids).logits.softmax(1)[0, 1:].sum())
 
 
@@ -225,7 +262,9 @@ def test_token_pooling_trains_with_its_own_loss(vit, photos, tmp_path, monkeypat
 
 
 def test_batches_hold_each_row_once_with_little_padding():
-    rows = [Row(size, index) for index, size in enumerate(torch.randint(5, 100, (999,)).tolist())]
+    rows = [
+        TrainRow(size, index) for index, size in enumerate(torch.randint(5, 100, (999,)).tolist())
+    ]
     first, second = (batches(rows, int, 8, seed) for seed in (0, 1))
     assert sorted(row for batch in first for row in batch) == sorted(rows)
     assert first != second
@@ -235,7 +274,7 @@ def test_batches_hold_each_row_once_with_little_padding():
 
 
 def test_a_repeated_text_is_never_on_both_sides():
-    kept, held = hold_out([Row(index % 20, 0) for index in range(60)], 0.25, seed=0)
+    kept, held = hold_out([TrainRow(index % 20, 0) for index in range(60)], 0.25, seed=0)
     assert (len(kept), len(held), set(kept) & set(held)) == (45, 15, set())
 
 

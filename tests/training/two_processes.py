@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from proattention.evaluation._borrow import fingerprint
+from proattention._models.modules import fingerprint
 from proattention.training import _session
 from tests.evaluation import fakes
 from tests.training.samples import interrupt_after, train
@@ -28,7 +28,7 @@ def main(folder):
 
     def noting(run, settings):
         tensors = [float(tensor.abs().sum()) for tensor in run.method.tensors().values()]
-        states[run.request.out.name] = [run.team.size, fingerprint(run.course.model), *tensors]
+        states[run.request.out.name] = [run.processes.size, fingerprint(run.data.model), *tensors]
         return summarise(run, settings)
 
     _session._summary = noting

@@ -9,11 +9,11 @@ import transformers
 from torch import nn
 
 import proattention as pa
-from proattention.evaluation._batching import Batcher
-from proattention.evaluation._task import Meter
-from proattention.evaluation._terminal import Progress
+from proattention._models.batching import Batcher
+from proattention._runs.progress import Progress
+from proattention._runs.task import Meter
 from proattention.tuning import _method, _passes, _selection
-from proattention.tuning._knobs import OFF, Choice, Knobs
+from proattention.tuning._parameters import OFF, FittedChoice, Parameters
 from proattention.tuning._problem import Goal, Setting
 from tests.evaluation import fakes
 
@@ -25,7 +25,7 @@ def knobs():
     config = fakes.bert_config(num_hidden_layers=2, initializer_range=0.5)
     model = _passes.working_copy(transformers.BertForSequenceClassification(config))
     problem = SimpleNamespace(model=model, calibrate=lambda: model(TOKENS), try_padding=list)
-    return Knobs(problem, list(_method.KNOBS))
+    return Parameters(problem, list(_method.KNOBS))
 
 
 def test_the_knobs_start_at_the_plain_model_and_each_has_a_gradient(knobs):
@@ -45,7 +45,7 @@ def test_the_saved_settings_are_the_fitted_ones(knobs):
         fitted = knobs.model(TOKENS).logits
     knobs.apply(pa.Config.from_dict(knobs.config(values, knobs.whole()).to_dict()))
     torch.testing.assert_close(knobs.model(TOKENS).logits, fitted, atol=0.03, rtol=0)
-    knobs.apply(knobs.config(values, Choice(0, 0.5, (OFF, 1))))
+    knobs.apply(knobs.config(values, FittedChoice(0, 0.5, (OFF, 1))))
     off, on = pa.status(knobs.model)
     assert (off.state, on.settings.steps) == ("plain", 1)
     assert on.settings.damping == pytest.approx(values["damping"][2:] / 2, abs=1e-3)
@@ -89,7 +89,7 @@ class Scripted:
         return _selection.Selection(self, self, [{}], goal, setting).run(fixed).config
 
     def whole(self, snapshot):
-        return Choice(snapshot, 1.0, (1,))
+        return FittedChoice(snapshot, 1.0, (1,))
 
     def config(self, values, choice):
         return choice
@@ -135,7 +135,7 @@ def test_a_lead_of_one_row_is_put_down_to_luck(monkeypatch):
 
 
 def test_the_fit_gives_way_only_to_a_clearly_better_choice():
-    fitted, other = Choice(0, 1.0, (0, 0)), Choice(0, 0.5, (0, -1))
+    fitted, other = FittedChoice(0, 1.0, (0, 0)), FittedChoice(0, 0.5, (0, -1))
     rows = np.arange(100)
     for survivors, winner in (
         ((rows >= 8) & (rows < 60), fitted),  # 2 ahead, of 18 that differ

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import proattention as pa
-from proattention.evaluation.graph import _training
+from proattention._tasks.graph import training as _training
 from tests.evaluation.graph.samples import small_graph
 from tests.evaluation.image.fakes import photos
 from tests.tuning import planted

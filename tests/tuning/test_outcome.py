@@ -4,7 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 import proattention as pa
-from proattention.tuning._outcome import _summarise, conclude, warn_about
+from proattention._runs.runner import _summarise
+from proattention.tuning._outcome import conclude, warn_about
 
 
 def tuned_against(attacker, worst, allowed=3):

@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import proattention as pa
-from proattention.evaluation._checkpoints import read_checkpoint, write_checkpoint
-from proattention.tuning import _descent, _selection
+from proattention._runs.checkpoints import read_checkpoint, write_checkpoint
+from proattention.tuning import _optimiser as _descent
+from proattention.tuning import _selection
 from proattention.tuning._folder import Folder
 from tests.evaluation.image.fakes import photos
 from tests.tuning import planted

@@ -9,9 +9,9 @@ import torch
 import transformers
 
 import proattention as pa
+from proattention._models.text import TextClassifier
+from proattention._reports.summary import WEAK_ATTACKS
 from proattention.attacks.text._words import changes_between
-from proattention.evaluation._classifier import TextClassifier
-from proattention.evaluation._verdicts import WEAK_ATTACKS
 from proattention.tuning import _run
 from proattention.tuning._folder import Folder
 from proattention.tuning._outcome import warn_about

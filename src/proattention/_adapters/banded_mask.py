@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
-from .._errors import InputError
+from .._support import compat
+from .._support.errors import InputError
 
 CHOSEN_BY_NAME = "'proattention' cannot be chosen by name; call proattention.robustify(model)"
 
@@ -38,7 +38,7 @@ class BandedMask(Tensor):
     def __new__(
         cls, like: Tensor, dtype: torch.dtype, band: Band, build: Callable[[], Tensor]
     ) -> Self:
-        mask: Any = Tensor._make_wrapper_subclass(cls, like.shape, dtype=dtype, device=like.device)
+        mask: Any = compat.make_wrapper_subclass(cls, like.shape, dtype=dtype, device=like.device)
         keys = like[:, :, :1]
         mask.keys = None if keys.all() else keys.contiguous()
         mask.band, mask.build, mask.built = band, build, None
@@ -52,7 +52,7 @@ class BandedMask(Tensor):
 
     def parts(self, queries: int, keys: int) -> tuple[Tensor | None, int | None, int | None]:
         """A mask and the first and last diagonal, which together mean what this mask does."""
-        edited = self.built is not None and self.built._version > 0
+        edited = self.built is not None and compat.edit_count(self.built) > 0
         if edited or self.shape[2:] != (queries, keys):
             return self.dense(), None, None
         return self.keys, *self.band
@@ -62,7 +62,7 @@ class BandedMask(Tensor):
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if func in _METADATA:
-            with torch._C.DisableTorchFunctionSubclass():
+            with compat.no_subclass_dispatch():
                 return func(*args, **kwargs or {})
         return cls.__torch_dispatch__(func, types, args, kwargs)
 
@@ -70,7 +70,7 @@ class BandedMask(Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        args, kwargs = tree_map_only(cls, cls.dense, (args, kwargs or {}))
+        args, kwargs = compat.tree_map_only(cls, cls.dense, (args, kwargs or {}))
         return func(*args, **kwargs)
 
 
@@ -80,8 +80,8 @@ def banded_mask(*, config: Any, **request: Any) -> Tensor | None:
 
     if not hasattr(config, "_real"):
         raise InputError(CHOSEN_BY_NAME)
-    implementation = config._real._attn_implementation
-    usual = masking_utils.ALL_MASK_ATTENTION_FUNCTIONS.get(implementation)
+    implementation = compat.attention_name(config._real)
+    usual = masking_utils.ALL_MASK_ATTENTION_FUNCTIONS.get(implementation or "")
     if usual is None:
         return None
     band = None

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 from torch import autograd, nn
 
+from .._support import compat
+
 # Libraries whose insides say nothing about the module that calls them.
 _OPAQUE = (
     "torch.", "proattention.", "einops.", "numpy.", "transformers.utils.",
@@ -68,7 +70,7 @@ def _read(cls: type, held: tuple[tuple[str, Any], ...], method: str) -> Code:
     names: Counter[str] = Counter()
     words: set[str] = set()
     seen: list[FunctionType] = []
-    pending = members(method)[:1] + members(f"_old_{method}")[:1]  # where accelerate keeps it
+    pending = members(method)[:1] + members(compat.HOOKED_FORWARD)[:1] * (method == "forward")
     while pending:
         function = _function(pending.pop())
         if not isinstance(function, FunctionType) or function in seen or _is_opaque(function):

@@ -8,9 +8,9 @@ from typing import Any
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from .._errors import InputError
 from .._ops import damping
 from .._ops.learnable import AnySettings
+from .._support.errors import InputError
 from . import geometric, interface
 from .layer import active_layer
 

@@ -20,7 +20,7 @@ from .._ops.dispatch import Choice
 from .._ops.sparse import aggregate_edges, tempered_edges
 from . import patches
 from .code import code_of
-from .layer import Finding, Layer, active_layer
+from .layer import Detection, Layer, active_layer
 
 MECHANISM = "graph messages"
 
@@ -28,24 +28,24 @@ _SERVED = Choice("sparse", "attention over the edges of a graph")
 Method = Callable[..., Tensor]
 
 
-def examine(module: nn.Module) -> Finding | None:
+def examine(module: nn.Module) -> Detection | None:
     layers = sys.modules.get("torch_geometric.nn")  # nobody holds such a layer without it
     if layers is None:
         return None
     if not isinstance(module, layers.MessagePassing):
         pools = isinstance(module, (layers.AttentionalAggregation, layers.SoftmaxAggregation))
-        return Finding("it pools by attention, which has no adapter") if pools else None
+        return Detection("it pools by attention, which has no adapter") if pools else None
     kind = type(module)
     for known in (layers.GATConv, layers.GATv2Conv, layers.TransformerConv):
         if isinstance(module, known):
             if kind.message is not known.message or kind.aggregate is not known.aggregate:
-                return Finding(f"it replaces the message or aggregate of {known.__name__}")
+                return Detection(f"it replaces the message or aggregate of {known.__name__}")
             if isinstance(module, layers.FusedGATConv):
-                return Finding("it calls a fused kernel of its own")
+                return Detection("it calls a fused kernel of its own")
             summed = isinstance(module.aggr_module, layers.SumAggregation)
-            return Finding(None if summed else f"it aggregates by {module.aggr}, not by sum")
+            return Detection(None if summed else f"it aggregates by {module.aggr}, not by sum")
     if "softmax" in code_of(module).names and getattr(module, "attention", True) is not False:
-        return Finding("of PyG's layers, GATConv, GATv2Conv and TransformerConv have an adapter")
+        return Detection("of PyG's layers, GATConv, GATv2Conv and TransformerConv have an adapter")
     return None
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from torch import nn
 
+from .._support import compat
 from . import interface, patches
 from .code import code_of, other_methods
-from .layer import Finding, Layer, active_layer
+from .layer import Detection, Layer, active_layer
 from .scope import Scope, Traits, is_watched, pause_scopes, resume_scopes
 from .weights import FUSED, PRODUCTS
 
@@ -26,7 +27,7 @@ def is_named_attention(module: nn.Module) -> bool:
     return bool(_NAMED.search(type(module).__name__))
 
 
-def examine(module: nn.Module) -> Finding | None:
+def examine(module: nn.Module) -> Detection | None:
     names, title = code_of(module).names, type(module).__name__
     fused = any(name in names for name in (*FUSED, "ALL_ATTENTION_FUNCTIONS"))
     products = sum(names[name] for name in PRODUCTS)
@@ -38,13 +39,14 @@ def examine(module: nn.Module) -> Finding | None:
         if not declared and (products < 2 or _OVER_EXPERTS.search(title)):
             return None
         if products == 0 and not any(map(_multiplies, module.children())):
-            return Finding("its softmax feeds no matrix product")
+            return Detection("its softmax feeds no matrix product")
     if "checkpoint" in names and not _attending_methods(module):
-        return Finding("it checkpoints something other than a method of its own")
-    return Finding()
+        return Detection("it checkpoints something other than a method of its own")
+    return Detection()
 
 
 def attach(module: nn.Module, layer: Layer) -> None:
+    compat.function_modes()  # if torch lacks it, refuse now and not in a forward pass
     parts = (f"{name} {type(part).__name__}" for name, part in module.named_modules())
     traits = Traits(
         declared=_declares_attention(module),
@@ -87,7 +89,7 @@ def _attending_methods(module: nn.Module) -> list[str]:
 
 def _declares_attention(module: nn.Module) -> bool:
     named = is_named_attention(module) or _MENTIONED.search(type(module).__name__)
-    if named or any(map(_QUERY.fullmatch, module._modules)):
+    if named or any(map(_QUERY.fullmatch, compat.child_names(module))):
         return True
     code = code_of(module)
     multiplies = "softmax" in code.names and _multiplies(module)

@@ -7,13 +7,11 @@ attention beside these layers expects, and a later `set_attn_implementation` rem
 
 import functools
 import inspect
-import sys
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .._errors import InputError
 from .._ops.adjust import adjusted_call
 from .._ops.call import Call, make_call, working_dtype
 from .._ops.dispatch import Choice
@@ -22,10 +20,12 @@ from .._ops.learnable import AnySettings
 from .._ops.observer import Observer
 from .._ops.scores import capped_scores, softmax_weights
 from .._ops.serve import Served, serve
+from .._support import compat
+from .._support.errors import InputError
 from . import patches, repeats
 from .banded_mask import CHOSEN_BY_NAME, BandedMask, banded_mask
 from .code import Code, code_of, words_of
-from .layer import Finding, Layer
+from .layer import Detection, Layer
 
 MECHANISM = "attention interface"
 NAME = "proattention"
@@ -56,10 +56,9 @@ class ConfigView:
         _register()  # here, so that unpickling in a fresh process does it too
         vars(self).update(_real=real, _layer=layer, _significant=significant)
 
-    @property
-    def _attn_implementation(self) -> str | None:
+    def _attention_name(self) -> str | None:
         paused = self._layer is not None and self._layer.pauses > 0
-        return self._real._attn_implementation if paused else NAME
+        return compat.attention_name(self._real) if paused else NAME
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -71,6 +70,9 @@ class ConfigView:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ConfigView, (self._real, self._layer, self._significant)
+
+
+setattr(ConfigView, compat.ATTENTION_FIELD, property(ConfigView._attention_name))
 
 
 def real_config(module: nn.Module) -> Any:
@@ -92,18 +94,18 @@ def stated_heads(module: nn.Module) -> set[int]:
     return set()
 
 
-def examine(module: nn.Module) -> Finding | None:
+def examine(module: nn.Module) -> Detection | None:
     config = real_config(module)
-    if not hasattr(config, "_attn_implementation"):
+    if not compat.names_attention(config):
         return None
     code = code_of(module)
     # A layer that keeps its own copy of the name, or has a route of its own, would go around us.
-    if not code.names.keys() >= {"ALL_ATTENTION_FUNCTIONS", "config._attn_implementation"}:
+    if not code.names.keys() >= {"ALL_ATTENTION_FUNCTIONS", f"config.{compat.ATTENTION_FIELD}"}:
         return None
     if not type(module).__module__.startswith("transformers.") and _has_own_route(code):
         return None
-    known = config._attn_implementation in MASK_FORMATS
-    return Finding(None if known else _unknown_format(config._attn_implementation))
+    name = compat.attention_name(config)
+    return Detection(None if name in MASK_FORMATS else _unknown_format(name))
 
 
 def attach(module: nn.Module, layer: Layer) -> None:
@@ -145,13 +147,14 @@ def _significant_keywords(module: nn.Module) -> frozenset[str]:
 
 @functools.cache
 def _register() -> None:
-    from transformers import AttentionInterface, AttentionMaskInterface
+    from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedConfig
 
+    compat.attention_name(PreTrainedConfig())  # or an unpickled model would run undefended
     AttentionInterface.register(NAME, robust_attention)
     AttentionMaskInterface.register(NAME, banded_mask)
 
 
-def _unknown_format(implementation: str) -> str:
+def _unknown_format(implementation: str | None) -> str:
     return (
         f"its masks are made for {implementation!r}; call "
         'model.set_attn_implementation("sdpa") or "eager" first'
@@ -178,7 +181,7 @@ def robust_attention(
     if type(view) is not ConfigView or view._layer is None:
         raise InputError(CHOSEN_BY_NAME)
     layer, config = view._layer, view._real
-    implementation = config._attn_implementation
+    implementation = compat.attention_name(config)
     _check_call(view, layer, implementation, kwargs)
     use = repeats.use_now(layer, kwargs)
     settings, observe = layer.settings_at(use), layer.observer_at(use)
@@ -243,12 +246,10 @@ def _keep_and_bias(mask: Tensor | None, bias: Tensor | None) -> tuple[Tensor | N
 
 def _wants_weights(config: Any, kwargs: dict[str, Any]) -> bool:
     asked = kwargs.get(_WEIGHTS_WANTED, kwargs.get("output_attentions"))
-    if asked or (asked is None and getattr(config, "_output_attentions", False)):
+    if asked or (asked is None and getattr(config, "output_attentions", False)):
         return True
     # Some models hand no keyword down, or a default False, and collect the weights by hooks.
-    capturing = sys.modules.get("transformers.utils.output_capturing")
-    collected = capturing._active_collector.get() if capturing else None
-    return any("attentions" in name for name in collected or ())
+    return any("attentions" in name for name in compat.collected_outputs())
 
 
 def _attend_with_token_sinks(

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import nn
 
-from .._errors import InputError
 from .._ops.dispatch import Choice
 from .._ops.learnable import AnySettings, Learnable
 from .._ops.observer import Observer
 from .._settings import Settings
+from .._support.errors import InputError
 
 LAYER_ATTRIBUTE = "_proattention"
 _PLAIN = Settings(steps=0)
@@ -90,7 +90,7 @@ def active_layer(module: nn.Module) -> Layer | None:
     return None if layer is None or layer.pauses else layer
 
 
-class Finding(NamedTuple):
+class Detection(NamedTuple):
     """An adapter's word that a module holds attention."""
 
     obstacle: str | None = None  # why it cannot be defended, if it cannot
@@ -101,7 +101,7 @@ class Adapter(Protocol):
 
     MECHANISM: str
 
-    def examine(self, module: nn.Module) -> Finding | None:
+    def examine(self, module: nn.Module) -> Detection | None:
         """None unless the module is of this kind. It changes nothing."""
 
     def attach(self, module: nn.Module, layer: Layer) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._support import compat
 from . import banded_mask, interface, patches
 from .code import code_of
 from .layer import layer_of
@@ -27,7 +28,7 @@ def prepare(module: nn.Module) -> None:
         return
     names = code_of(module).names
     # Code that reads the implementation's name itself must keep seeing the real one.
-    if any(builder in names for builder in _BUILDERS) and "_attn_implementation" not in names:
+    if any(builder in names for builder in _BUILDERS) and compat.ATTENTION_FIELD not in names:
         patches.wrap_method(module, "forward", _with_banded_masks)
 
 
@@ -55,8 +56,7 @@ def _is_long(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 def _would_gain(module: nn.Module) -> bool:
     """Whether a defended layer will read the mask, and no compiler or tracer will."""
     inside = list(module.modules())
-    if torch._C._is_tracing() or any(
-        each._compiled_call_impl is not None or "_orig_mod" in each._modules for each in inside[1:]
-    ):
+    if compat.is_tracing() or any(map(compat.may_be_compiled, inside[1:])):
         return False
-    return any(layer is not None and not layer.pauses for layer in map(layer_of, inside))
+    layers = map(layer_of, inside)
+    return compat.HAS_LAZY_TENSORS and any(each is not None and not each.pauses for each in layers)

@@ -8,8 +8,10 @@ from typing import Any
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
+from .._support import compat
+
 _RECORD = "_proattention_patches"
-_REPLICATE = "_replicate_for_data_parallel"
+_FORWARDS = ("forward", compat.HOOKED_FORWARD)
 
 
 @dataclass
@@ -35,12 +37,12 @@ def set_attribute(module: nn.Module, name: str, value: Any) -> None:
 
 def wrap_method(module: nn.Module, name: str, wrapper: Callable[..., Any]) -> None:
     """Route a method through `wrapper(module, method, *args, **kwargs)`, keeping its signature."""
-    if name == "forward" and "_old_forward" in vars(module):
-        name = "_old_forward"  # inside accelerate's hook, so that removing that keeps ours
+    if name == "forward" and compat.HOOKED_FORWARD in vars(module):
+        name = compat.HOOKED_FORWARD  # inside accelerate's hook, so that removing that keeps ours
     method = getattr(module, name)
     _record(module).methods.setdefault(name, method)
     set_attribute(module, name, _wrapped(wrapper, module, method))
-    set_attribute(module, _REPLICATE, functools.partial(_replicate, module))
+    set_attribute(module, compat.REPLICATE, functools.partial(_replicate, module))
 
 
 def _wrapped(wrapper: Callable[..., Any], module: nn.Module, method: Any) -> Any:
@@ -52,7 +54,7 @@ def _wrapped(wrapper: Callable[..., Any], module: nn.Module, method: Any) -> Any
 
 def _replicate(module: nn.Module) -> nn.Module:
     """`nn.DataParallel` copies attributes, so a replica's wrappers would run the original."""
-    replica = type(module)._replicate_for_data_parallel(module)
+    replica = getattr(type(module), compat.REPLICATE)(module)
 
     def rebound(method: Any) -> Any:
         if isinstance(method, functools.partial) and len(method.args) == 2:
@@ -62,6 +64,10 @@ def _replicate(module: nn.Module) -> nn.Module:
 
     vars(replica).update({name: rebound(getattr(module, name)) for name in _record(module).methods})
     return replica
+
+
+def is_wrapped(module: nn.Module, name: str) -> bool:
+    return _RECORD in vars(module) and name in _record(module).methods
 
 
 def keep_hook(module: nn.Module, handle: RemovableHandle) -> None:
@@ -99,7 +105,7 @@ def revert(module: nn.Module) -> None:
 
 def _slots(name: str) -> tuple[str, ...]:
     """accelerate moves a forward method between these two as its hooks come and go."""
-    return ("forward", "_old_forward") if name in ("forward", "_old_forward") else (name,)
+    return _FORWARDS if name in _FORWARDS else (name,)
 
 
 def _leads_to(current: Any, ours: Any) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from .._errors import InputError
+from .._support import compat
+from .._support.errors import InputError
 from . import patches
 from .layer import Layer, layer_of
 
@@ -55,7 +56,7 @@ def use_now(layer: Layer, kwargs: dict[str, Any]) -> int:
 
 
 def _is_stack(module: nn.Module) -> bool:
-    return "albert_layer_groups" in module._modules
+    return "albert_layer_groups" in compat.child_names(module)
 
 
 def _depth(stack: Any) -> int:

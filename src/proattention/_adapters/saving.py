@@ -11,8 +11,9 @@ from typing import Any
 from torch import nn
 
 from .._config import SAVED_KEY, Config, config_from_layers
-from .._errors import InputError
 from .._settings import Settings
+from .._support import compat
+from .._support.errors import InputError
 from . import interface, patches
 from .discovery import find_sites
 from .layer import UndefendedWarning, layer_of
@@ -21,6 +22,8 @@ from .layer import UndefendedWarning, layer_of
 # that quotes it, where it would otherwise return an undefended model.
 MARKER = "defended: open this model with proattention.load"
 
+# On a model, its defences other than ProAttention. In config.json, all of them in that case.
+STACK_ATTRIBUTE, STACK_KEY = "_proattention_stack", "proattention_defences"
 _saving = ContextVar("saving", default=False)
 
 
@@ -44,13 +47,15 @@ def current_config(model: nn.Module, prefix: str = "") -> Config | None:
 
 def prepare(module: nn.Module) -> None:
     modeling = sys.modules.get("transformers.modeling_utils")
-    if modeling is not None and isinstance(module, modeling.PreTrainedModel):
+    saves = modeling is not None and isinstance(module, modeling.PreTrainedModel)
+    if saves and not patches.is_wrapped(module, "save_pretrained"):
         patches.wrap_method(module, "save_pretrained", _save_with_defence)
 
 
 def forget(module: nn.Module) -> None:
     """Drop the defence that came with a loaded config, or a later save would bring it back."""
-    getattr(interface.real_config(module), "__dict__", {}).pop(SAVED_KEY, None)
+    for key in (SAVED_KEY, STACK_KEY):
+        getattr(interface.real_config(module), "__dict__", {}).pop(key, None)
 
 
 def watch(module: nn.Module) -> None:
@@ -62,11 +67,15 @@ def watch(module: nn.Module) -> None:
 def _save_with_defence(model: Any, save: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     # Without the base model's prefix, the paths also fit the same weights under another head.
     defence = current_config(model, f"{model.base_model_prefix}.")
-    if defence is None or getattr(model, "_hf_peft_config_loaded", False):  # no config is written
+    stack = vars(model).get(STACK_ATTRIBUTE)
+    if not (defence or stack) or compat.saves_only_adapters(model):  # no config is written
         return save(*args, **kwargs)
     config = interface.real_config(model)
     marked = _marked(config)
-    vars(marked)[SAVED_KEY] = defence.to_dict()
+    if stack:
+        vars(marked)[STACK_KEY] = stack.to_dict(defence)
+    elif defence:
+        vars(marked)[SAVED_KEY] = defence.to_dict()
     token = _saving.set(True)
     try:
         model.config = marked

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.overrides import TorchFunctionMode
 
-from .._errors import InputError
 from .._ops.dispatch import Choice
 from .._ops.functional import aggregate_with, attention_with
 from .._ops.observer import Observer
+from .._support import compat
+from .._support.errors import InputError
 from .layer import Layer
 from .weights import NAMES, PRODUCTS, Weights, einsum_product, follow, matrix_product
 
@@ -264,7 +265,7 @@ class Scope(TorchFunctionMode):
 
 def is_watched(layer: Layer) -> bool:
     """Whether a method of this layer's module is running already, inside its scope."""
-    for mode in _get_current_function_mode_stack():
+    for mode in compat.function_modes():
         if isinstance(mode, Scope) and mode.layer is layer and not mode.pauses:
             return True
     return False
@@ -279,7 +280,7 @@ def resume_scopes(*_: Any) -> None:
 
 
 def _add_pause(change: int) -> None:
-    for mode in _get_current_function_mode_stack():
+    for mode in compat.function_modes():
         if isinstance(mode, Scope):
             mode.pauses += change
             mode.delegated = True

@@ -1,6 +1,5 @@
 """`nn.MultiheadAttention`, and the fused paths of `nn.Transformer*` that would go around it."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +7,10 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from .._errors import InputError
+from .._support import compat
+from .._support.errors import InputError
 from . import handwritten, patches
-from .layer import Finding, Layer, layers_in
+from .layer import Detection, Layer, layers_in
 
 MECHANISM = handwritten.MECHANISM
 
@@ -27,15 +27,14 @@ class _Watched(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def examine(module: nn.Module) -> Finding | None:
-    return Finding() if isinstance(module, nn.MultiheadAttention) else None
+def examine(module: nn.Module) -> Detection | None:
+    return Detection() if isinstance(module, nn.MultiheadAttention) else None
 
 
 def attach(module: nn.Module, layer: Layer) -> None:
     handwritten.attach(module, layer)
-    if "torch._dynamo" in sys.modules:
-        # Code compiled from torch's own modules has no guard that would notice the change.
-        sys.modules["torch._dynamo"].reset_code_caches()
+    # Code compiled from torch's own modules has no guard that would notice the change.
+    compat.forget_compiled_code()
     # An encoder layer around it may be out of our sight. Any hook keeps that off its fused path.
     hook = module.register_forward_pre_hook(_do_nothing)
     patches.keep_hook(module, hook)

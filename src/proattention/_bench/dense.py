@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from .._ops.call import coefficient_table
 from .._ops.estimator import trust
 from .._settings import Settings
+from .._support import compat
 from .memory import capacity
 
 _IMPLEMENTATION = "proattention_dense_baseline"
@@ -72,4 +73,4 @@ def use_dense_attention(model: Any, settings: Settings) -> bool:
     parts = [part for part in model.modules() if isinstance(part, PreTrainedModel)]
     for part in parts:
         part.set_attn_implementation(name)
-    return all(part.config._attn_implementation == name for part in parts)
+    return all(compat.attention_name(part.config) == name for part in parts)

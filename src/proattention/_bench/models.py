@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._errors import InputError
 from .._robustify import robustify
 from .._settings import Settings
-from .._status import status
+from .._support.errors import InputError
+from ..defences._status import status
 from .clock import Run
-from .contest import Contest
+from .comparison import Workload
 from .dense import use_dense_attention
 from .plans import ModelJob
 
@@ -37,7 +37,7 @@ def model_config(job: ModelJob) -> Any:
     return config
 
 
-def model_contest(job: ModelJob, settings: list[Settings], like: Tensor) -> Contest:
+def model_contest(job: ModelJob, settings: list[Settings], like: Tensor) -> Workload:
     from transformers import AutoModel, AutoModelForCausalLM, Cache
 
     config = model_config(job)
@@ -53,7 +53,7 @@ def model_contest(job: ModelJob, settings: list[Settings], like: Tensor) -> Cont
         runner = partial(decoding, tokens[:, -1:], cache)
     else:
         runner = partial(encoding, tokens)
-    contest = Contest({"plain": runner(plain)})
+    contest = Workload({"plain": runner(plain)})
     for each in settings:
         robust = robustify(twin(plain), each.penalty, steps=each.steps, backend=each.backend)
         contest.robust[each.steps] = runner(robust)

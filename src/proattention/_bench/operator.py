@@ -12,7 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from .._ops.functional import attention, attention_with
 from .._settings import Settings
 from .clock import Run
-from .contest import Contest
+from .comparison import Workload
 from .dense import dense_attention, dense_fits
 from .plans import Shape
 
@@ -25,7 +25,7 @@ _CUDA_SDPA = {
 
 def operator_contest(
     shape: Shape, settings: list[Settings], like: Tensor, backward: bool = False
-) -> Contest:
+) -> Workload:
     """`like` gives the device and dtype."""
     inputs = [x.requires_grad_(backward) for x in _inputs(shape, like)]
     options = {"is_causal": shape.causal, "enable_gqa": shape.heads != shape.key_heads}
@@ -39,7 +39,7 @@ def operator_contest(
         query, key, value = (x[:1, :, :16] for x in inputs)
         return attention_with(settings[0], query, key, value, enable_gqa=True)[1].backend
 
-    contest = Contest(_baselines(runner(scaled_dot_product_attention, **options), like))
+    contest = Workload(_baselines(runner(scaled_dot_product_attention, **options), like))
     contest.backend = backend
     for each in settings:
         chosen = {name: getattr(each, name) for name in ("steps", "gradient", "backend")}

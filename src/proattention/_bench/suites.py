@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .._ops.native import library
 from .._settings import Settings
-from .contest import Contest, Row, measure
+from .comparison import BenchRow, Workload, measure
 from .models import model_contest
 from .operator import operator_contest
 from .plans import Plan
@@ -22,7 +22,7 @@ from .plans import Plan
 class Job(NamedTuple):
     suite: str
     work: str
-    run: Callable[[], list[Row]]
+    run: Callable[[], list[BenchRow]]
 
 
 def jobs(
@@ -30,7 +30,7 @@ def jobs(
 ) -> Iterator[Job]:
     """On a GPU the operator is timed in CUDA graphs, and models both with and without them."""
 
-    def job(work: str, build: Callable[[], Contest], graphs: bool = False) -> Job:
+    def job(work: str, build: Callable[[], Workload], graphs: bool = False) -> Job:
         turns = 0 if suite == "memory" else rounds
         return Job(suite, work, lambda: measure(suite, work, build(), like.device, turns, graphs))
 

@@ -3,16 +3,9 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from proattention._data.names import (
-    LABEL_COLUMNS,
-    PAIR_COLUMNS,
-    TEXT_COLUMNS,
-    TITLE_COLUMNS,
-    fold,
-    listing,
-)
-from proattention._data.table import Table, as_number
-from proattention._errors import InputError
+from .._support.errors import InputError
+from .names import LABEL_COLUMNS, PAIR_COLUMNS, TEXT_COLUMNS, TITLE_COLUMNS, fold, listing
+from .table import Table, as_number
 
 _SAMPLE_ROWS = 1000
 

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
-from proattention._data.grid import drop_margin, from_grid
-from proattention._data.table import MAX_TEXT_LENGTH, Row, Table, check_shape, clean
-from proattention._errors import InputError
+from .._support.errors import InputError
+from .grid import drop_margin, from_grid
+from .table import MAX_TEXT_LENGTH, Row, Table, check_shape, clean
 
 _SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _SAMPLE_LINES = 300

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from proattention._data.columns import TextColumns, choose_columns
-from proattention._data.names import quote
-from proattention._data.sources import read_table
-from proattention._data.table import MAX_TEXT_LENGTH, Skipped, Table, as_number
-from proattention._errors import InputError
+from .._support.errors import InputError
+from .columns import TextColumns, choose_columns
+from .names import quote
+from .sources import read_table
+from .table import MAX_TEXT_LENGTH, Skipped, Table, as_number
 
 # "none" and "na" are left out: both are real classes in some data sets.
 _NO_LABEL = {"", "-", "?", "n/a", "<na>", "nan", "null"}

@@ -12,20 +12,12 @@ from pathlib import Path
 
 import charset_normalizer
 
-from proattention._data.delimited import read_delimited
-from proattention._data.grid import drop_margin, from_grid
-from proattention._data.json_text import read_json
-from proattention._data.parts import choose_subset, refuse_unused
-from proattention._data.table import (
-    MAX_BYTES,
-    Row,
-    Table,
-    check_bytes,
-    check_shape,
-    clean,
-    from_records,
-)
-from proattention._errors import InputError, import_extra
+from .._support.errors import InputError, import_extra
+from .delimited import read_delimited
+from .grid import drop_margin, from_grid
+from .json_text import read_json
+from .parts import choose_subset, refuse_unused
+from .table import MAX_BYTES, Row, Table, check_bytes, check_shape, clean, from_records
 
 SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".gz"}
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{"\]])')

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from proattention._data.names import KNOWN_COLUMNS, fold
-from proattention._data.table import Row, Skipped, Table, as_number, check_shape
+from .names import KNOWN_COLUMNS, fold
+from .table import Row, Skipped, Table, as_number, check_shape
 
 _TOP_ROWS = 20
 _SAMPLE_ROWS = 500

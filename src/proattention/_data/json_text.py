@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from proattention._data.parts import choose_split, choose_subset, has_splits, refuse_unused
-from proattention._data.table import MAX_ROWS, Table, check_shape, from_records
-from proattention._errors import InputError
+from .._support.errors import InputError
+from .parts import choose_split, choose_subset, has_splits, refuse_unused
+from .table import MAX_ROWS, Table, check_shape, from_records
 
 _THREE_WAY = ("entailment", "neutral", "contradiction")
 _GLUE_CLASSES = {

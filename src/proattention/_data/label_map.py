@@ -6,10 +6,10 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from proattention._data.examples import Dataset, spell_label
-from proattention._data.names import listing, quote
-from proattention._data.table import as_number
-from proattention._errors import InputError
+from .._support.errors import InputError
+from .examples import Dataset, spell_label
+from .names import listing, quote
+from .table import as_number
 
 _SEPARATOR = re.compile(r"(?<=\w)(?:[\s_/&-]{1,3}(?=\w)|\.$)")
 _SPELLINGS = {

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from proattention._data.examples import Dataset, sum_up
-from proattention._data.label_map import (
+from .._support.errors import InputError
+from .examples import Dataset, sum_up
+from .label_map import (
     Outputs,
     as_flag,
     class_key,
@@ -17,9 +18,8 @@ from proattention._data.label_map import (
     parse_map,
     read_map,
 )
-from proattention._data.names import listing, quote
-from proattention._data.table import Skipped, as_number
-from proattention._errors import InputError
+from .names import listing, quote
+from .table import Skipped, as_number
 
 _GLUE_ORDER = {
     2: ("entailment", "not_entailment"),

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
-from proattention._data.names import fold, listing, quote
-from proattention._errors import InputError
+from .._support.errors import InputError
+from .names import fold, listing, quote
 
 # Validation comes first because GLUE and others hide their test labels.
 _HELD_OUT = ({"validation", "valid", "val", "dev"}, {"test"})

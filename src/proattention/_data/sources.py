@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
-from proattention._data.files import SUFFIXES, decode, read_file
-from proattention._data.names import fold, quote
-from proattention._data.parts import choose_split, choose_subset, has_splits, refuse_unused
-from proattention._data.table import Table, check_bytes, check_shape, from_records
-from proattention._errors import InputError, import_extra
+from .._support.errors import InputError, import_extra
+from .files import SUFFIXES, decode, read_file
+from .names import fold, quote
+from .parts import choose_split, choose_subset, has_splits, refuse_unused
+from .table import Table, check_bytes, check_shape, from_records
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _NOT_DATA = {"readme", "license", "licence", "notice", "classes", "datasetinfos"}

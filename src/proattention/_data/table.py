@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from proattention._data.names import fold, listing, quote
-from proattention._errors import InputError
+from .._support.errors import InputError
+from .names import fold, listing, quote
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000

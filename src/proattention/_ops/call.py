@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._errors import InputError
 from .._settings import COEFFICIENTS_PER_HEAD
+from .._support import compat
+from .._support.errors import InputError
 from .learnable import AnySettings, Learnable
 
 FLOAT_TYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
@@ -74,11 +75,7 @@ def constants(numbers: tuple[float, ...], like: Tensor) -> Tensor:
 
 def is_traced() -> bool:
     """Whether a tensor made now may be a tracer's stand-in, which must not outlive the call."""
-    return (
-        torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    )
+    return compat.dispatch_modes() > 0 or compat.may_be_in_functorch() or compat.is_tracing()
 
 
 @lru_cache(maxsize=1024)
@@ -124,7 +121,7 @@ def make_call(
     dropout_p: float = 0.0,
 ) -> Call:
     """Check 4-D inputs. The kernels trust the result, and read memory by it."""
-    if torch._C._is_any_autocast_enabled():
+    if compat.may_autocast():
         query, key, value = autocast(query), autocast(key), autocast(value)
     _check_inputs(query, key, value)
     batch, heads, queries, size = query.shape

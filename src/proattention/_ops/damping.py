@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from .._errors import InputError
+from .._support import compat
+from .._support.errors import InputError
 from .call import Call, is_recorded, working_dtype
 from .estimator import nonzero
 
@@ -57,6 +58,6 @@ def _unpadded_mean(rows: Tensor, visible: Tensor) -> Tensor:
 
 def _require(holds: Tensor) -> None:
     if is_recorded(holds):  # a graph cannot branch on a tensor, but it can hold an assertion
-        torch._assert_async(holds, f"{_PATTERNED}; {_NEEDS}")
+        compat.assert_in_graph(holds, f"{_PATTERNED}; {_NEEDS}")
     elif not holds.is_meta and not holds:
         raise refusal(_PATTERNED)

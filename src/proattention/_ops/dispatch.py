@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from .._errors import InputError
+from .._support import compat
+from .._support.errors import InputError
 from . import native, reference, tiled
 from .call import Call
 from .custom_op import is_jit_tracing
@@ -56,24 +57,13 @@ def attend(call: Call, backend: str) -> tuple[Tensor, Choice]:
 
 def why_standard() -> str | None:
     """Why no fused operation may run just now, if that is so."""
-    if _exporting() or is_jit_tracing():
+    if compat.is_exporting() or is_jit_tracing():
         return "an exported graph must hold standard operations only"
-    if _transformed():
+    if torch.compiler.is_compiling():
+        return None
+    if compat.may_be_in_functorch() or compat.may_be_in_forward_ad():
         return "torch.func and forward-mode derivatives need standard operations"
     return None
-
-
-def _exporting() -> bool:
-    # In torch 2.11 the function alone is also true under torch.compile.
-    return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
-
-
-def _transformed() -> bool:
-    if torch.compiler.is_compiling():
-        return False
-    return (
-        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    )
 
 
 def _refusal(call: Call, backend: str) -> str | None:

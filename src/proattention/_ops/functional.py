@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._errors import InputError
 from .._penalties import PerHead
 from .._settings import DEFAULT_PENALTY, Backend, Gradient, PenaltyLike, settings_for
+from .._support import compat
+from .._support.errors import InputError
 from .adjust import adjusted_weights, with_gain
 from .call import FLOAT_TYPES, autocast, check_broadcast, make_call, table_of, working_dtype
 from .dispatch import Choice
@@ -184,7 +185,7 @@ def _causal_diagonal(bias: Any, is_causal: bool) -> int:
 
 
 def _has_negative(weights: Tensor) -> bool:
-    return not torch._C._are_functorch_transforms_active() and bool((weights < 0).any())
+    return not compat.in_functorch() and bool((weights < 0).any())
 
 
 def _check_matrices(**tensors: Tensor) -> None:

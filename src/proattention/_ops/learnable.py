@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .._errors import InputError
 from .._settings import Adjustments, Backend, Gradient, Settings, check_head_count
+from .._support.errors import InputError
 
 _UNUSED = Settings(steps=0).coefficients
 

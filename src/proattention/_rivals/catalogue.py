@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from .._adapters.interface import real_config
 from .._adapters.saving import MARKER
-from .._errors import InputError
+from .._support import compat
+from .._support.errors import InputError
 from .attentions import ATTENTIONS
 from .pooling import add_pooling, diversification_loss
 from .swap import swap_attention
@@ -26,7 +27,7 @@ def install(model: Any, name: str) -> None:
         return
     if installed is not None:
         raise InputError(f"the model has {title_of(installed)}, so it cannot take {title_of(name)}")
-    if not hasattr(real_config(model), "_attn_implementation"):
+    if not compat.names_attention(real_config(model)):
         raise InputError(f"{title_of(name)} needs a Hugging Face model; got {type(model).__name__}")
     if name == TOKEN_POOLING:
         add_pooling(model)
@@ -58,7 +59,7 @@ def forward(model: nn.Module, inputs: Mapping[str, Any]) -> tuple[Any, Tensor | 
     if holder is None or rival_of(holder) != TOKEN_POOLING or not holder.training:
         return model(**inputs), 0.0
     # The other implementations keep their weights to themselves.
-    real_config(holder)._attn_implementation = "eager"
+    compat.set_attention_name(real_config(holder), "eager")
     output = model(**{**inputs, "output_attentions": True, "return_dict": True})
     return output, diversification_loss(output.attentions)
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._errors import InputError
+from .._support.errors import InputError
 
 ATTRIBUTE = "token_pooling"  # of the model, so also the prefix of the new weights' names
 DILATIONS = (1, 2, 3)

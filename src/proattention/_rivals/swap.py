@@ -11,12 +11,14 @@ from torch import Tensor, nn
 
 from .._adapters import interface
 from .._adapters.discovery import find_sites
-from .._errors import InputError
-from .._robustify import is_robustified
+from .._adapters.install import is_robustified
+from .._support import compat
+from .._support.draws import current_draw
+from .._support.errors import InputError
 from .attentions import ATTENTIONS, Heads
-from .chance import current_draw
 
 PREFIX = "proattention-rival-"
+_ATTRIBUTE = "_proattention_swap"
 _INPUTS = ("input_ids", "pixel_values", "inputs_embeds")
 _UNSERVED = ("position_bias", "softcap", "s_aux", "sinks", "sliding_window", "output_attentions")
 
@@ -44,7 +46,7 @@ class _Swap:
         return _Swap, (self.name,)  # so that unpickling in a fresh process registers too
 
     def begin(self, encoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if encoder.config._attn_implementation != PREFIX + self.name:
+        if compat.attention_name(encoder.config) != PREFIX + self.name:
             _refuse(self.name, "this model", "its attention implementation was changed since")
         given = (*args[:1], *map(kwargs.get, _INPUTS), *args, *kwargs.values())
         _pass.set(next((_Pass(x) for x in given if torch.is_tensor(x)), None))
@@ -56,14 +58,28 @@ class _Swap:
 def swap_attention(model: Any, name: str) -> None:
     if obstacle := _obstacle(model):
         _refuse(name, type(model).__name__, obstacle)
-    swap = _Swap(name)
-    model.config._attn_implementation = PREFIX + name
-    model.base_model.register_forward_pre_hook(swap.begin, with_kwargs=True)
-    model.base_model.register_forward_hook(swap.end, always_call=True)
+    swap, before = _Swap(name), compat.attention_name(model.config)
+    compat.set_attention_name(model.config, PREFIX + name)
+    hooks = [
+        model.base_model.register_forward_pre_hook(swap.begin, with_kwargs=True),
+        model.base_model.register_forward_hook(swap.end, always_call=True),
+    ]
+    vars(model)[_ATTRIBUTE] = name, before, hooks
+
+
+def unswap_attention(model: Any) -> None:
+    _, before, hooks = vars(model).pop(_ATTRIBUTE)
+    compat.set_attention_name(model.config, before)
+    for hook in hooks:
+        hook.remove()
 
 
 def _obstacle(model: Any) -> str | None:
-    config, sites = model.config, find_sites(model)
+    config, sites = interface.real_config(model), find_sites(model)
+    if not hasattr(config, "sub_configs"):
+        return "it is not a Hugging Face model"
+    if _ATTRIBUTE in vars(model):
+        return f"it has {ATTENTIONS[vars(model)[_ATTRIBUTE][0]].title} already"
     if is_robustified(model):
         return "it has ProAttention, and a layer can have only one of the two"
     if not sites:

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from .._errors import InputError
-
 DIRECT, STRONGER = "direct", "stronger"
 
 
@@ -45,7 +43,7 @@ class Attack(Protocol):
 
 
 @dataclass(frozen=True)
-class Threat:
+class ConfiguredAttack:
     """An attack together with the limits that the harness holds it to."""
 
     name: str
@@ -54,12 +52,7 @@ class Threat:
     max_queries: Mapping[str, int | None]  # for each search
     limits: Mapping[str, Any] = field(default_factory=dict)
     substitutes: Sequence[str] = ()
-    menu: Callable[[Any, Random], Any] | None = None  # the edits that its searches choose among
-
-    def __post_init__(self) -> None:
-        name = self.name
-        if not isinstance(name, str) or name in ("", "clean", "worst", "none") or "/" in name:
-            raise InputError(f"an attack cannot be named {name!r}")
+    space: Callable[[Any, Random], Any] | None = None  # the edits that its searches choose among
 
     def describe(self) -> dict[str, Any]:
         return {

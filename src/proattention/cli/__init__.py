@@ -7,15 +7,12 @@ from typing import Annotated
 
 import typer
 
-from .._errors import InputError
+from .._support.errors import InputError
 from ._bench import bench
 from ._chat import chat
+from ._commands import evaluate, explain, train, tune
 from ._demo import demo
-from ._evaluate import evaluate
-from ._explain import explain
 from ._output import complain
-from ._train import train
-from ._tune import tune
 
 __all__ = ["main"]
 

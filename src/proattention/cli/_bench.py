@@ -14,13 +14,13 @@ from rich.table import Table
 
 from .._bench import plans
 from .._bench.clock import LEAST_ROUNDS, Ratio
-from .._bench.contest import Row
+from .._bench.comparison import BenchRow
 from .._bench.models import model_config
 from .._bench.suites import hardware, jobs
-from .._devices import choose_device
-from .._files import save_text
-from .._printing import plain_text
 from .._settings import Settings
+from .._support.devices import choose_device
+from .._support.files import save_text
+from .._support.printing import plain_text
 from ._output import open_console
 
 FORMAT = 1
@@ -83,7 +83,7 @@ def bench(
     if like.is_cuda:
         torch.cuda.set_device(like.device)
     about = {**hardware(chosen), "dtype": str(dtype), "gradient": gradient, "rounds": rounds}
-    rows: list[Row] = []
+    rows: list[BenchRow] = []
     _save(out, about, rows)
     console = open_console()
     console.print(plain_text(", ".join(f"{name} {value}" for name, value in about.items())))
@@ -100,7 +100,7 @@ def bench(
     )
 
 
-def _save(out: Path | None, about: dict[str, Any], rows: list[Row]) -> None:
+def _save(out: Path | None, about: dict[str, Any], rows: list[BenchRow]) -> None:
     if out is None:
         return
     results = [
@@ -111,7 +111,7 @@ def _save(out: Path | None, about: dict[str, Any], rows: list[Row]) -> None:
     save_text(out, text + "\n", "the figures")
 
 
-def _table(suite: str, rows: list[Row]) -> Table:
+def _table(suite: str, rows: list[BenchRow]) -> Table:
     times = () if suite == "memory" else ("plain ms", "robust", "dense")
     table = Table(title=_TITLES[suite], title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
     table.add_column("work", overflow="fold")

@@ -4,39 +4,26 @@ import importlib
 import io
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import Annotated
+from contextlib import ExitStack, suppress
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 
-from .._errors import InputError
-from .._printing import plain_text
-from ..attacks._checks import check_count, check_text
-from ..evaluation._borrow import describe_defence
-from ..evaluation._evaluate import check_defence
-from ..evaluation._request import Request
-from ..evaluation._terminal import Progress
-from ..evaluation.llm._model import open_language_model
+from .._loading.models import open_generator
+from .._models.language import language_model
+from .._reports.sentences import sentence
+from .._runs.comparison import attention_alone, describe_defence
+from .._runs.progress import Progress
+from .._runs.request import read_request
+from .._support.checks import check_text
+from .._support.errors import InputError
+from .._support.kinds import CHAT
+from .._support.printing import plain_text
 from ._chat_turns import ContextFull, Conversation, Reply
 from ._chat_view import INDENT, indented, showing_replies
-from ._options import (
-    ConfigFile,
-    Damping,
-    Delta,
-    Device,
-    Gamma,
-    Layers,
-    OutputGain,
-    PenaltyName,
-    Steps,
-    StepSize,
-    Temperature,
-    given,
-    panel,
-    read_defence,
-)
-from ._output import INTERRUPTED, complain, open_console
+from ._options import flags
+from ._output import complain, open_console, stoppable
 
 RESET, EXIT = "/reset", "/exit"
 MOST_CHARACTERS = 2_000_000  # in one message: tokenising far more would take minutes
@@ -45,65 +32,38 @@ NO_TEMPLATE = (
     "ignore earlier turns."
 )
 
-_chat, _run = map(panel, ("Chat", "Run"))
 
-
-def chat(
-    model: Annotated[str, typer.Argument(help="A language model: a Hub name or a folder.")],
-    prompt: Annotated[
-        str | None, _chat("Answer this and stop. '-' reads it from standard input.", "TEXT")
-    ] = None,
-    system: Annotated[str | None, _chat("A system prompt.", "TEXT")] = None,
-    max_new_tokens: Annotated[int, _chat("In each reply. Default: 256.", "N")] = 256,
-    sample: Annotated[
-        bool,
-        typer.Option(
-            "--sample", help="Draw tokens at random. Default: greedy.", rich_help_panel="Chat"
-        ),
-    ] = False,
-    seed: Annotated[int, _chat("Decides those draws, alike for both sides. Default: 0.", "N")] = 0,
-    penalty: PenaltyName = None,
-    gamma: Gamma = None,
-    delta: Delta = None,
-    steps: Steps = None,
-    step_size: StepSize = None,
-    temperature: Temperature = None,
-    damping: Damping = None,
-    output_gain: OutputGain = None,
-    layers: Layers = None,
-    config: ConfigFile = None,
-    tokenizer: Annotated[str | None, _run("If the model's folder has none.", "MODEL")] = None,
-    device: Device = None,
-) -> None:
-    """Talk to a language model, and read its plain and defended answers side by side."""
-    check_count("--max-new-tokens", max_new_tokens)
-    check_count("--seed", seed, least=0)
+def _converse(
+    model: str, *, prompt: str | None = None, system: str | None = None, max_new_tokens: int,
+    sample: bool, seed: int, penalty: Any = None, steps: int | None = None,
+    step_size: float | None = None, layers: Any = None, tokenizer: str | None = None,
+    device: str | None = None,
+) -> None:  # fmt: skip
+    request = read_request(_converse, locals())
     check_text("--system", system or "")
-    defence = read_defence(
-        penalty, gamma, delta, steps, step_size, layers, config,
-        temperature=temperature, damping=damping, output_gain=output_gain,
-    )  # fmt: skip
-    check_defence(chosen := defence.pop("penalty"), defence)
-    request = Request(
-        model, data=None, attacks=None, baselines=(), penalty=chosen, defence=defence, limit=None,
-        seed=seed, batch_size=None, device=device, options=given(tokenizer=tokenizer),
-    )  # fmt: skip
     if isinstance(sys.stdin, io.TextIOWrapper):
         with suppress(io.UnsupportedOperation):
             sys.stdin.reconfigure(errors="surrogateescape")  # `check_text` then names the fault
     only = None if prompt is None else _only_message(prompt)
-    try:
-        with open_language_model(request) as both:
-            session = _Session(Conversation(both, system, max_new_tokens, seed if sample else None))
-            if only is not None:
-                session.answer(only)
-            elif sys.stdin.isatty():
-                session.converse()
-            else:
-                session.replay(_piped_lines())
-    except KeyboardInterrupt:
-        complain("Stopped.")
-        raise typer.Exit(INTERRUPTED) from None
+    with stoppable(), ExitStack() as held:
+        lm = language_model(*open_generator(model, tokenizer))
+        attention_alone(request, held, lm.model, CHAT, "chat")
+        session = _Session(Conversation(lm, system, max_new_tokens, seed if sample else None))
+        if only is not None:
+            session.answer(only)
+        elif sys.stdin.isatty():
+            session.converse()
+        else:
+            session.replay(_piped_lines())
+
+
+@flags(_converse)
+def chat(
+    model: Annotated[str, typer.Argument(help="A language model: a Hub name or a folder.")],
+    **given: Any,
+) -> None:
+    """Talk to a language model, and read its plain and defended answers side by side."""
+    _converse(model, **given)
 
 
 def _only_message(prompt: str) -> str:
@@ -192,7 +152,7 @@ class _Session:
 
     def _warn_of_missed_layers(self) -> None:
         """Some come to light only when the model runs."""
-        for warning in describe_defence(self.conversation.model.model)[1]:
+        for warning in map(sentence, describe_defence(self.conversation.model.model)[1]):
             if warning not in self._warned:
                 self._warned.add(warning)
                 complain(f"Warning: {warning}")

@@ -1,16 +1,19 @@
 """A conversation with the plain and the defended model, each of which sees only its own replies."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
-from .._errors import InputError
-from ..attacks._checks import check_text
-from ..attacks._pretrained import UNSET_TOKEN_LIMIT
-from ..evaluation.llm._model import LanguageModel, Tokens
+from .._models.language import LanguageModel, Tokens
+from .._reports.records import PLAIN, ROBUST
+from .._support.checks import check_text
+from .._support.errors import InputError
+from .._support.pretrained import UNSET_TOKEN_LIMIT
+from ..defences._stack import disabled
 
 
 class Reply(NamedTuple):
@@ -33,7 +36,7 @@ class Conversation:
     def say(self, message: str, show: Callable[[str, str], None]) -> dict[str, Reply]:
         """Each side's reply, which `show` is given as it grows. An unfinished turn is forgotten."""
         check_text("the message", message)
-        prompts = {side: self._prompt(side, message) for side in self.model.both}
+        prompts = {side: self._prompt(side, message) for side in (PLAIN, ROBUST)}
         replies = {side: self._reply(side, p, partial(show, side)) for side, p in prompts.items()}
         self.turns.append((message, replies))
         return replies
@@ -64,9 +67,10 @@ class Conversation:
         stream = _Stream(self.model.tokenizer, show)
         if self.seed is not None:  # the same draws for both sides, so that only the defence differs
             torch.manual_seed((self.seed + len(self.turns)) % 2**63)
-        (tokens,) = self.model.both[side].generate_tokens(
-            [prompt], most, streamer=stream, do_sample=self.seed is not None
-        )
+        with disabled(self.model.model) if side == PLAIN else nullcontext():
+            (tokens,) = self.model.generate_tokens(
+                [prompt], most, streamer=stream, do_sample=self.seed is not None
+            )
         show(text := stream.decode(tokens))
         limit = "--max-new-tokens" if most == self.max_new_tokens else "the model's context limit"
         return Reply(text, limit if len(tokens) == most else None)

@@ -9,8 +9,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from .._printing import plain_text
-from ..evaluation._task import PLAIN, ROBUST
+from .._reports.records import PLAIN, ROBUST
+from .._support.printing import plain_text
 
 Show = Callable[[str, str], None]  # is given a side and its whole reply so far
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,11 +10,10 @@ from .._config import Config
 from .._penalties import MCP
 from ..attacks.text import Limits
 from ..evaluation import evaluate
-from ._options import Device, Limit, Out, Seed
+from ._options import flags
 from ._output import show_run
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-ROWS = 22
 INTRODUCTION = f"""\
 Model: {MODEL} (a 270 MB download, once)
 Data: review sentences from UCI Sentiment Labelled Sentences (Kotzias et al. 2015, CC BY 4.0)
@@ -29,17 +28,15 @@ An attacker shifts each pixel by up to 1 or 4 of its 255 levels. On a CPU this t
 """
 
 
+@flags(lambda limit, seed, out, device: None)
 def demo(
     images: Annotated[
         bool, typer.Option("--images", help="Attack a vision transformer on 8 photos instead.")
     ] = False,
-    limit: Limit = ROWS,
-    seed: Seed = 0,
-    out: Out = None,
-    device: Device = None,
+    **given: Any,
 ) -> None:
     """Defend a sentiment model, attack it on bundled reviews, and print what that shows."""
-    run = partial(evaluate, limit=limit, seed=seed, out=out, device=device)
+    run, out = partial(evaluate, **given), given.get("out")
     bundled = Path(__file__).with_name("bundled")
     if images:
         photos = bundled / "photos.csv"

@@ -3,13 +3,13 @@
 import io
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import typer
 from rich.console import Console
 
-from .._printing import plain_text
+from .._support.printing import plain_text
 from ..evaluation import Report
 
 INTERRUPTED = 130
@@ -29,15 +29,17 @@ def complain(message: str) -> None:
 
 
 @contextmanager
-def resumable(out: Path | None) -> Iterator[None]:
+def stoppable(advice: str = "") -> Iterator[None]:
     """Turn Ctrl-C into a message and an exit status."""
     try:
         yield
     except KeyboardInterrupt:
-        complain(
-            "Stopped. " + ("The same command resumes." if out else "Use --out to resume runs.")
-        )
+        complain(f"Stopped. {advice}".strip())
         raise typer.Exit(INTERRUPTED) from None
+
+
+def resumable(out: Path | None) -> AbstractContextManager[None]:
+    return stoppable("The same command resumes." if out else "Use --out to resume runs.")
 
 
 def show_run(run: Callable[[], Report], out: Path | None) -> None:

@@ -1,6 +1,6 @@
 """Measure what a defence buys, with the plain model beside it."""
 
+from .._reports.report import Report
 from ._evaluate import evaluate
-from ._report import Report
 
 __all__ = ["Report", "evaluate"]

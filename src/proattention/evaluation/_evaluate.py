@@ -2,31 +2,22 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from .._config import Config, Selectors
 from .._penalties import PerHead
+from .._reports.budgets import Epsilon
+from .._reports.report import Report
+from .._runs.baselines import Baselines
+from .._runs.request import read_request
 from .._settings import PenaltyLike
-from ..attacks._checks import check_count
-from ..attacks.chat._published import ChatAttack
-from ..attacks.image import Attack as ImageAttack
+from ..attacks._registry import AttackLike
 from ..attacks.text import Limits, Resources
-from ..attacks.text._published import AttackLike as TextAttackLike
-from ._baselines import Baselines
-from ._domains import given_options, open_study
-from ._report import Report
-from ._request import Request
+from ..defences._registry import DefenceLike
 
-AttackLike = TextAttackLike | ImageAttack | ChatAttack
-Epsilon = float | str | Iterable[float | str]
-Texts = str | os.PathLike[str] | Iterable[str]  # a file, or the texts themselves
-_COUNTS = (
-    "max_length", "max_queries", "attack_steps", "restarts", "image_size", "splits", "search_rows",
-    "max_new_tokens", "candidates", "suffix_length",
-)  # fmt: skip
+TextSource = str | os.PathLike[str] | Iterable[str]  # a file, or the texts themselves
 
 
 def evaluate(
@@ -34,6 +25,7 @@ def evaluate(
     data: Any = None,
     attacks: AttackLike | Iterable[AttackLike] | None = None,
     *,
+    defence: DefenceLike | Iterable[DefenceLike] | None = None,
     penalty: PenaltyLike | Config | None = None,
     steps: int | None = None,
     step_size: PerHead | None = None,
@@ -68,11 +60,11 @@ def evaluate(
     search_rows: int | None = None,
     system: str | None = None,
     max_new_tokens: int | None = None,
-    quality_text: Texts | None = None,
+    quality_text: TextSource | None = None,
     quality_requests: Any = None,
     candidates: int | None = None,
     suffix_length: int | None = None,
-    suffixes: Texts | None = None,
+    suffixes: TextSource | None = None,
     judge: str | Callable[..., Any] | None = None,
     judge_label: str | None = None,
     judge_url: str | None = None,
@@ -102,11 +94,12 @@ def evaluate(
         attacks: Names, `Recipe`s or `Attack`s. By default "deepwordbug" for text, else "pgd".
             "none" measures clean accuracy alone. On a language model, text attacks edit the
             instruction, and "gcg", "pair" and "replay" try to make it break a rule.
-        penalty, steps, step_size, layers: As in `robustify`. Without them, the model's own defence
-            is measured, or the default one if it has none.
+        defence, penalty, steps, step_size, layers: What to measure, as in `robustify`. Without
+            them it is the defence of the run in `out`, or else the model's own, or else the
+            default. "none" measures the plain model alone.
         baselines: Other defences to measure: names, model folders or files of settings. A mapping
-            from your own names may also hold a `Config`, a model, `(model, tokenizer)`, or a
-            `function(inputs, plain) -> logits`.
+            from your own names may also hold what `defence` takes, a model, `(model, tokenizer)`,
+            or a `function(inputs, plain) -> logits`.
             For a graph: "gcn", "soft-median", or `{name: trained module}`.
         epsilon: One budget or several, such as "4/255". For images, by default 1, 2 and 4/255.
             For a graph it is a share of the edges, by default "10%".
@@ -146,69 +139,11 @@ def evaluate(
     Raises:
         ValueError: For bad input, or a folder that holds a run with other settings.
     """
+    request = read_request(evaluate, locals())
     # These bring in the terminal library, which `import proattention` skips.
-    from ._runner import run_study
-    from ._terminal import Progress
+    from .._runs.progress import Progress
+    from .._runs.runner import run_task
+    from .._tasks.registry import open_task
 
-    # `_domains` says which of these belong to which kind of input.
-    options = given_options(
-        {
-            "epsilon": epsilon,
-            "norm": norm,
-            "attack_steps": attack_steps,
-            "restarts": restarts,
-            "splits": splits,
-            "max_queries": max_queries,
-            "patch_size": patch_size,
-            "severity": severity,
-            "limits": limits,
-            "resources": resources,
-            "text_columns": text_columns,
-            "file_column": file_column,
-            "label_column": label_column,
-            "label_map": label_map,
-            "split": split,
-            "subset": subset,
-            "encoding": encoding,
-            "tokenizer": tokenizer,
-            "max_length": max_length,
-            "processor": processor,
-            "image_size": image_size,
-            "instruction": instruction,
-            "label_words": label_words,
-            "search_rows": search_rows,
-            "system": system,
-            "max_new_tokens": max_new_tokens,
-            "quality_text": quality_text,
-            "quality_requests": quality_requests,
-            "candidates": candidates,
-            "suffix_length": suffix_length,
-            "suffixes": suffixes,
-            "judge": judge,
-            "judge_label": judge_label,
-            "judge_url": judge_url,
-            "attacker": attacker,
-            "attacker_url": attacker_url,
-        }
-    )
-    check_count("seed", -1 if seed is None else seed, least=0)
-    counts = {"limit": limit, "batch_size": batch_size} | {n: options.get(n) for n in _COUNTS}
-    for name, count in counts.items():
-        check_count(name, count)
-    defence = {"steps": steps, "step_size": step_size, "layers": layers}
-    check_defence(penalty, defence)
-    folder = None if out is None else Path(out).expanduser()
-    if isinstance(attacks, Iterable) and not isinstance(attacks, str):
-        attacks = list(attacks)  # they are read once to choose the domain, and again there
-    request = Request(
-        model, data, attacks, baselines, penalty, defence, limit, int(seed), batch_size, device,
-        options, folder,
-    )  # fmt: skip
-    with open_study(request) as study:
-        return run_study(study, folder, ray, Progress(progress))
-
-
-def check_defence(penalty: PenaltyLike | Config | None, rest: Mapping[str, Any]) -> None:
-    """Refuse bad settings before a model is downloaded."""
-    given = {name: rest[name] for name in ("steps", "step_size") if rest[name] is not None}
-    Config(None if isinstance(penalty, Config) else penalty, **given)
+    with open_task(request) as task:
+        return run_task(task, request.out, ray, Progress(progress))

@@ -8,12 +8,14 @@ from typing import Any
 
 from .._data.label_map import class_key, find_class
 from .._data.names import listing, quote
-from .._errors import InputError
-from .._robustify import disabled
-from ..evaluation._borrow import describe_defence
-from ..evaluation._task import PLAIN, ROBUST, Record
+from .._reports.records import PLAIN, ROBUST
+from .._reports.sentences import sentence
+from .._runs.comparison import describe_defence
+from .._support.errors import InputError
+from .._support.files import Record
+from ..defences._stack import disabled
 from . import _sentences
-from ._subject import ATTACKED, ORIGINAL, Attempt, Subject, choose_twin
+from ._subject import ATTACKED, ORIGINAL, SearchResult, Subject, choose_attacked
 from ._trace import trace_layers
 
 FORMAT = 1
@@ -36,7 +38,7 @@ def build_content(
     # A model that is wrong on the original is not fooled by being wrong again.
     right = set(_sentences.right_on(inputs[ORIGINAL]))
     attempts = [each._replace(fools=each.fools & right) for each in subject.search(truth)]
-    chosen = choose_twin(attempts, against)
+    chosen = choose_attacked(attempts, against)
     twin = twin if chosen is None else chosen.input
     if twin is not None:
         inputs[ATTACKED] = _look_at(subject, twin, truth)
@@ -50,14 +52,14 @@ def build_content(
         "defence": defence["summary"],
         "label": subject.classes[truth],
         "label_given": label is not None,
-        "attacked_by": [threat.name for threat in subject.threats],
+        "attacked_by": [configured.name for configured in subject.attacks],
         "searches": list(_searches(attempts)),
         "twin": chosen and {"attack": chosen.attack["name"], "against": chosen.against},
         "inputs": inputs,
     }
     content["headline"] = _sentences.headline(content, against)
     content["findings"] = list(_sentences.findings(inputs))
-    content["warnings"] = [*missed, *subject.warnings, *_sentences.warnings(content)]
+    content["warnings"] = [*map(sentence, missed), *subject.warnings, *_sentences.warnings(content)]
     return content, None if twin is None else subject.export(twin)
 
 
@@ -98,7 +100,7 @@ def _answer(subject: Subject, input: Any, truth: int, model: str) -> Record:
     }
 
 
-def _searches(attempts: list[Attempt]) -> Iterator[Record]:
+def _searches(attempts: list[SearchResult]) -> Iterator[Record]:
     for name, against in dict.fromkeys((each.attack["name"], each.against) for each in attempts):
         own = [a for a in attempts if (a.attack["name"], a.against) == (name, against)]
         fools = [m for m in (PLAIN, ROBUST) if any(m in a.fools for a in own)]

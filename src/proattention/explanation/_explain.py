@@ -2,40 +2,26 @@
 
 import mimetypes
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from .._config import Config, Selectors
-from .._errors import InputError
 from .._penalties import PerHead
+from .._runs.options import DATA, GROUPS, LANGUAGE, refuse_others
+from .._runs.request import read_request
 from .._settings import PenaltyLike
-from ..attacks._checks import check_count
+from .._support.errors import InputError
+from .._support.kinds import IMAGES, TEXT
+from .._tasks.registry import recognise
+from ..attacks._registry import AttackLike
 from ..attacks.text import Limits, Resources
-from ..evaluation._domains import (
-    IMAGES,
-    LANGUAGE_MODELS,
-    TEXT,
-    check_options,
-    given_options,
-    recognise,
-)
-from ..evaluation._evaluate import _COUNTS, AttackLike, check_defence
-from ..evaluation._request import Request
-from ..evaluation._task import PLAIN, ROBUST
 from ._result import Explanation
-
-_FOR_SEARCH = (
-    "limits",
-    "resources",
-    "epsilon",
-    "norm",
-    "attack_steps",
-    "max_queries",
-    "patch_size",
-)
+from ._subject import Subject
 
 
 def explain(
@@ -85,43 +71,23 @@ def explain(
     Raises:
         ValueError: For bad input, or a model whose attention cannot be laid over its input.
     """
+    request = replace(read_request(explain, locals()), data=example)
     # These bring in the readers and the attacks, which `import proattention` skips.
-    from . import _image, _text
     from ._content import build_content
+    from ._image import ImageSubject
+    from ._text import TextSubject
 
-    options = given_options(
-        {
-            "limits": limits,
-            "resources": resources,
-            "epsilon": epsilon,
-            "norm": norm,
-            "attack_steps": attack_steps,
-            "max_queries": max_queries,
-            "patch_size": patch_size,
-            "tokenizer": tokenizer,
-            "processor": processor,
-            "image_size": image_size,
-        }
-    )
-    check_count("seed", -1 if seed is None else seed, least=0)
-    for name in _COUNTS:
-        check_count(name, options.get(name))
-    if against not in (None, PLAIN, ROBUST):
-        raise InputError(f"against must be {PLAIN} or {ROBUST}; got {against!r}")
     if attacked is not None:
-        _refuse_search({"attack": attacks, "against": against} | options)
-        attacks = "none"
-    defence = {"steps": steps, "step_size": step_size, "layers": layers}
-    check_defence(penalty, defence)
-    domain = recognise(model, [(Path(example) if _names_an_image(example) else example, 0)])
-    if domain not in (TEXT, IMAGES):
-        hint = "; proattention chat compares their answers" if domain is LANGUAGE_MODELS else ""
-        raise InputError(f"explain shows classifiers of texts and images, not {domain.name}{hint}")
-    check_options(options, domain)
-    request = Request(
-        model, example, attacks, (), penalty, defence, None, int(seed), None, device, options
-    )
-    with (_text if domain is TEXT else _image).open_subject(request) as subject:
+        _refuse_search({"attack": attacks, "against": against, **request.options})
+        request = replace(request, attacks="none")
+    task = recognise(model, [(Path(example) if _names_an_image(example) else example, 0)])
+    if task not in (TEXT, IMAGES):
+        hint = "; proattention chat compares their answers" if task == LANGUAGE else ""
+        raise InputError(f"explain shows classifiers of texts and images, not {task}{hint}")
+    refuse_others(request.options, task)
+    with ExitStack() as held:
+        open_subject: Callable[..., Subject] = TextSubject if task == TEXT else ImageSubject
+        subject = open_subject(request, held)
         return Explanation(*build_content(subject, attacked, label, against))
 
 
@@ -131,8 +97,8 @@ def _names_an_image(example: Any) -> bool:
 
 
 def _refuse_search(options: dict[str, Any]) -> None:
-    for name in ("attack", "against", *_FOR_SEARCH):
-        if options.get(name) is not None:
+    for name, value in options.items():
+        if value is not None and name not in GROUPS[DATA]:
             raise InputError(
                 f"the attacked twin is given, so none is searched for; leave out the {name} setting"
             )

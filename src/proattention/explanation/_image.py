@@ -1,8 +1,7 @@
 """An image as the subject of an explanation."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -12,53 +11,42 @@ from torch import Tensor, nn
 
 from .._data.images import Unreadable
 from .._data.images.pixels import import_pillow
-from .._errors import InputError
+from .._loading.models import open_image_classifier
+from .._models.image import ImageClassifier, output_names
+from .._models.preparation import prepare_for
+from .._reports.records import PLAIN, ROBUST
+from .._runs.comparison import attention_alone
+from .._runs.request import Request
+from .._runs.task import Meter
 from .._settings import GRADIENTS
-from ..attacks.image._protocol import Threat
-from ..attacks.image._published import Effort, check_attacks, threat_of
+from .._support.errors import InputError
+from .._support.files import Record, expanded
+from .._support.kinds import IMAGES
+from .._tasks.image.pictures import preview, previews_of_attack
+from .._tasks.image.runner import SLACK, Clock, ImageAttackRunner, predictions
+from .._tasks.image.task import configure_for_images, read_budgets, read_norm
+from ..attacks._registry import choose_attacks
+from ..attacks.image._protocol import ConfiguredImageAttack
 from ..attacks.image._spaces import LINF, Ball
-from ..evaluation._borrow import borrowed
-from ..evaluation._request import Request
-from ..evaluation._task import PLAIN, ROBUST, Meter, Record
-from ..evaluation.image._models import EXACT, Classifier, class_names, open_model
-from ..evaluation.image._pictures import preview, previews_of_attack
-from ..evaluation.image._preparation import Preparation, prepare_for
-from ..evaluation.image._referee import SLACK, Clock, Referee, predictions
-from ..evaluation.image._study import read_budgets, read_norm
-from ._subject import ATTACKED, MOST_TOKENS, ORIGINAL, Attempt
+from ..defences._target import EXACT, Target
+from ._subject import ATTACKED, MOST_TOKENS, ORIGINAL, SearchResult
 
 DEFAULT_BUDGETS = {LINF: "2/255", "l2": "0.5"}
-
-
-@contextmanager
-def open_subject(request: Request) -> Iterator["ImageSubject"]:
-    import_pillow()
-    option, place = request.options.get, request.place()
-    attacks = check_attacks("pgd" if request.attacks is None else request.attacks)
-    effort = Effort(**request.given(*Effort.__dataclass_fields__))
-    norm = read_norm(option("norm", LINF))
-    budget, *more = read_budgets(option("epsilon", DEFAULT_BUDGETS[norm]), norm)
-    if more:
-        raise InputError("explain takes one value of epsilon")
-    model, processor = open_model(request.model)
-    preparation = prepare_for(model, option("processor", processor), option("image_size"))
-    with borrowed(model, place, request.penalty, **request.defence):
-        subject = ImageSubject(model, preparation, request)
-        for attack in attacks:
-            threat = threat_of(
-                attack, effort, min(subject.original.shape[1:]), len(subject.classes)
-            )
-            if threat.space is None:
-                limits = {"epsilon": budget.label, "norm": norm, **threat.limits}
-                threat = replace(threat, space=Ball(budget.value, norm), limits=limits)
-            subject.threats.append(threat)
-        yield subject
 
 
 class ImageSubject:
     task = "images"
 
-    def __init__(self, model: nn.Module, preparation: Preparation, request: Request) -> None:
+    def __init__(self, request: Request, held: ExitStack) -> None:
+        import_pillow()
+        option, chosen = request.options.get, choose_attacks(IMAGES, request.attacks)
+        norm = read_norm(option("norm", LINF))
+        budget, *more = read_budgets(option("epsilon", DEFAULT_BUDGETS[norm]), norm)
+        if more:
+            raise InputError("explain takes one value of epsilon")
+        model, processor = open_image_classifier(request.model, option("processor"))
+        preparation = prepare_for(model, processor, option("image_size"))
+        attention_alone(request, held, model, IMAGES, "explain")
         self.model, self.preparation, self.seed = model, preparation, request.seed
         self.original = self._pixels(request.data, "the example")
         self.patch = _patch_size(model)
@@ -68,9 +56,16 @@ class ImageSubject:
                 f"the model cuts the image into {count:,} patches, and explain shows at most "
                 f"{MOST_TOKENS:,}"
             )
-        self.classifier = Classifier(model, preparation.normalisation)
-        self.classes = class_names(self.classifier, self.original)
-        self.threats: list[Threat] = []
+        run = ImageClassifier(model, preparation.normalisation)
+        self.classifier = Target(IMAGES, model, run, gradient=EXACT)
+        self.classes = output_names(run, self.original)
+        bounds = {"epsilon": budget.label, "norm": norm}
+        self.attacks = [
+            each if each.space else replace(
+                each, space=Ball(budget.value, norm), limits={**bounds, **each.limits}
+            )
+            for each in configure_for_images(chosen, request, self.original, len(self.classes))
+        ]  # fmt: skip
         self.warnings: list[str] = []
 
     def read(self, given: Any, name: str) -> Tensor:
@@ -84,18 +79,18 @@ class ImageSubject:
     def logits(self, input: Tensor) -> Tensor:
         return self.classifier(input[None])[0].cpu()
 
-    def search(self, label: int) -> list[Attempt]:
+    def search(self, label: int) -> list[SearchResult]:
         """The defended model faces each of its gradients in turn, as one of them may mislead."""
-        attempts: list[Attempt] = []
+        attempts: list[SearchResult] = []
         wrong = self._fooled(self.original, label)
         with torch.inference_mode(False), torch.no_grad():
-            for threat in self.threats:
+            for configured in self.attacks:
                 if PLAIN not in wrong:
-                    attempts.append(self._attempt(threat, None, label))
-                for gradient in GRADIENTS if threat.steps else [EXACT]:
+                    attempts.append(self._attempt(configured, None, label))
+                for gradient in GRADIENTS if configured.steps else [EXACT]:
                     if ROBUST in wrong:
                         break
-                    attempts.append(self._attempt(threat, gradient, label))
+                    attempts.append(self._attempt(configured, gradient, label))
                     if ROBUST in attempts[-1].fools:
                         break
         return attempts
@@ -124,26 +119,28 @@ class ImageSubject:
     def export(self, input: Tensor) -> Tensor:
         return input.cpu()
 
-    def _attempt(self, threat: Threat, gradient: Any, label: int) -> Attempt:
-        images, space = self.original[None].clone(), threat.space
+    def _attempt(
+        self, configured: ConfiguredImageAttack, gradient: Any, label: int
+    ) -> SearchResult:
+        images, space = self.original[None].clone(), configured.space
         assert space is not None
         labels = torch.tensor([label], device=images.device)
-        target = replace(self.classifier, gradient=gradient)
-        referee = Referee(target, images, labels, space, {}, Clock(Meter(), lambda: None))
-        threat.search(referee, space, [np.random.default_rng(self.seed)])
-        found = referee.best[0]
+        target = replace(self.classifier, gradient=gradient, paused=not gradient)
+        runner = ImageAttackRunner(target, images, labels, space, {}, Clock(Meter(), lambda: None))
+        configured.search(runner, space, [np.random.default_rng(self.seed)])
+        found = runner.best[0]
         size = float(torch.linalg.vector_norm(found - self.original))
         against = ROBUST if gradient else PLAIN
-        return Attempt(threat.describe(), against, found, size, self._fooled(found, label))
+        return SearchResult(configured.describe(), against, found, size, self._fooled(found, label))
 
     @torch.no_grad()
     def _fooled(self, pixels: Tensor, label: int) -> frozenset[str]:
-        models = {PLAIN: replace(self.classifier, gradient=None), ROBUST: self.classifier}
+        models = {PLAIN: replace(self.classifier, paused=True), ROBUST: self.classifier}
         return frozenset(n for n, run in models.items() if predictions(run(pixels[None])) != label)
 
     def _pixels(self, given: Any, name: str) -> Tensor:
         if isinstance(given, (str, os.PathLike)):
-            given = os.path.expanduser(given)  # noqa: PTH111 (Path's raises for an unknown user)
+            given = expanded(given)
             name = f"{name} {given[-200:]!r}"
         try:
             return self.preparation.pixels(given).to(next(self.model.parameters()).device)

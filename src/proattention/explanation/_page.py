@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..evaluation._page._render import render_page
-from ..evaluation._task import PLAIN, Record
+from .._reports.page.render import render_page
+from .._reports.records import PLAIN
+from .._support.files import Record
 from ._sentences import NO_EVIDENCE, has_edited_share
 from ._subject import ATTACKED, ORIGINAL
 from ._trace import EFFECTS
@@ -15,7 +16,7 @@ _FULL_SHADE_AT = (1.1, 1.25, 1.5, 2, 4, 8)  # factors
 _NO_ATTENTION = 1e-12
 
 
-class Cell(NamedTuple):
+class HeatCell(NamedTuple):
     token: str
     edited: bool
     factor: float  # by which its attention is multiplied
@@ -63,13 +64,16 @@ def _full_shade(factors: Sequence[float]) -> float:
     return next((full for full in _FULL_SHADE_AT if full >= usual), _FULL_SHADE_AT[-1])
 
 
-def _heat_map(input: Record, effect: str, full: float) -> Iterator[tuple[Record, list[Cell]]]:
+def _heat_map(input: Record, effect: str, full: float) -> Iterator[tuple[Record, list[HeatCell]]]:
     def shade(factor: float) -> int:
         return round(SHADES * min(max(math.log(factor, full), -1), 1))
 
     for layer in input["layers"]:
         tokens = zip(input["tokens"], input["edited"], _factors(layer, effect), strict=True)
-        yield layer, [Cell(token, edit, factor, shade(factor)) for token, edit, factor in tokens]
+        yield (
+            layer,
+            [HeatCell(token, edit, factor, shade(factor)) for token, edit, factor in tokens],
+        )
 
 
 def _reach(shares: Sequence[float]) -> float:

@@ -6,9 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .._errors import InputError
-from .._files import save_text
-from ..evaluation._task import Record
+from .._support.errors import InputError
+from .._support.files import Record, expanded, save_text
 
 FILE_NAME = "explanation.html"
 
@@ -65,7 +64,7 @@ class Explanation:
         )
 
     def __str__(self) -> str:
-        from .._printing import plain_text  # as does rich
+        from .._support.printing import plain_text  # as does rich
 
         content, lines = self._content, []
         for name, input in content["inputs"].items():
@@ -85,7 +84,7 @@ class Explanation:
 
 def page_path(given: str | os.PathLike[str]) -> Path:
     """Only a file named as a web page is ever replaced."""
-    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for an unknown user)
+    path = Path(expanded(given))
     if os.path.isdir(path) or not (path.suffix or os.path.exists(path)):  # noqa: PTH110, PTH112
         return path / FILE_NAME
     if path.suffix.lower() not in (".html", ".htm"):

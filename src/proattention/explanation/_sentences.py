@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from ..evaluation._task import PLAIN, ROBUST, Record
+from .._reports.records import PLAIN, ROBUST
+from .._support.files import Record
 from ._subject import ATTACKED, ORIGINAL
 
 NO_EVIDENCE = "One example is no evidence of protection: proattention evaluate measures that."

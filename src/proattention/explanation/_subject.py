@@ -5,13 +5,14 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
-from ..evaluation._task import PLAIN, ROBUST, Record
+from .._reports.records import PLAIN, ROBUST
+from .._support.files import Record
 
 ORIGINAL, ATTACKED = "original", "attacked"
 MOST_TOKENS = 1024  # each head's weights are held whole, a number for every pair of tokens
 
 
-class Attempt(NamedTuple):
+class SearchResult(NamedTuple):
     """One search against one model."""
 
     attack: Record  # its name, limits and substitutes
@@ -28,7 +29,7 @@ class Subject(Protocol):
     model: Any
     classes: Sequence[str]
     original: Any
-    threats: list[Any]  # the attacks, each with a name
+    attacks: list[Any]  # each with a name
     warnings: list[str]
 
     def read(self, given: Any, name: str) -> Any:
@@ -37,7 +38,7 @@ class Subject(Protocol):
     def logits(self, input: Any) -> Tensor:
         """Run the model as it is just now, once."""
 
-    def search(self, label: int) -> list[Attempt]:
+    def search(self, label: int) -> list[SearchResult]:
         """Attack the plain model and the defended one."""
 
     def count(self, input: Any) -> int:
@@ -53,7 +54,7 @@ class Subject(Protocol):
         """An input as the user would give it."""
 
 
-def choose_twin(attempts: Sequence[Attempt], against: str | None) -> Attempt | None:
+def choose_attacked(attempts: Sequence[SearchResult], against: str | None) -> SearchResult | None:
     """The smallest change that fools the defended model, or failing that the plain one.
 
     To prefer an input that the defence withstands would flatter it. With `against`, the twin must
@@ -66,5 +67,5 @@ def choose_twin(attempts: Sequence[Attempt], against: str | None) -> Attempt | N
     return None
 
 
-def _size(attempt: Attempt) -> float:
+def _size(attempt: SearchResult) -> float:
     return attempt.size

@@ -2,69 +2,58 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._data.names import quote
-from .._errors import InputError
-from ..attacks._checks import check_text
-from ..attacks.text import Limits, Resources
-from ..attacks.text._limits import override
-from ..attacks.text._published import check_attacks, threat_of
-from ..attacks.text._resources import Library
-from ..attacks.text._words import Texts
-from ..evaluation._batching import Batcher, default_batch_size
-from ..evaluation._borrow import Undefended, borrowed
-from ..evaluation._classifier import TextClassifier, open_classifier
-from ..evaluation._page._examples import mark_edits
-from ..evaluation._request import Request
-from ..evaluation._scheduler import run_trials
-from ..evaluation._task import PLAIN, ROBUST, Case, Meter, Record
-from ..evaluation._text import TextTask, checked_option
-from ._subject import ATTACKED, MOST_TOKENS, ORIGINAL, Attempt
+from .._loading.models import open_classifier
+from .._models.batching import Batcher
+from .._models.text import TextClassifier
+from .._reports.page.examples import mark_edits
+from .._reports.records import PLAIN, ROBUST
+from .._runs.comparison import attention_alone
+from .._runs.request import Request
+from .._runs.task import Case, Meter
+from .._support.checks import check_text
+from .._support.errors import InputError
+from .._support.files import Record
+from .._support.kinds import TEXT
+from .._tasks.text.attacks import TextAttacks
+from .._tasks.text.executor import TextExecutor
+from ..attacks.text._words import Texts, compare
+from ..defences._target import Target
+from ._subject import ATTACKED, MOST_TOKENS, ORIGINAL, SearchResult
 
 MOST_CHARACTERS = 100 * MOST_TOKENS  # a longer text is refused without being tokenised
-
-
-@contextmanager
-def open_subject(request: Request) -> Iterator["TextSubject"]:
-    option, place = request.options.get, request.place()
-    _texts(request.data, "the example")
-    attacks = check_attacks("deepwordbug" if request.attacks is None else request.attacks)
-    limits = checked_option(option("limits"), Limits)
-    limits = override(limits, Limits(**request.given("max_queries")))
-    resources = checked_option(option("resources"), Resources)
-    model, tokenizer = open_classifier(request.model, option("tokenizer"))
-    if not tokenizer.is_fast:
-        raise InputError("explain needs a fast tokenizer, which knows where each token stands")
-    with borrowed(model, place, request.penalty, **request.defence):
-        subject = TextSubject(model, tokenizer, request)
-        library = Library(resources, str(model.device))
-        subject.threats += [threat_of(attack, limits, library) for attack in attacks]
-        subject.warnings += library.failures
-        yield subject
 
 
 class TextSubject:
     task = "text"
 
-    def __init__(self, model: Any, tokenizer: Any, request: Request) -> None:
+    def __init__(self, request: Request, held: ExitStack) -> None:
+        texts = _texts(request.data, "the example")
+        attacks = TextAttacks(request.attacks, request.options)
+        model, tokenizer = open_classifier(request.model, request.options.get("tokenizer"))
+        if not tokenizer.is_fast:
+            raise InputError("explain needs a fast tokenizer, which knows where each token stands")
+        attention_alone(request, held, model, TEXT, "explain")
         self.model, self.tokenizer, self.seed = model, tokenizer, request.seed
         names = model.config.id2label
         self.classes = [str(names[key]) for key in sorted(names, key=int)]
-        batcher = Batcher(default_batch_size(model.device), model.device)
+        batcher = Batcher(None, model.device)
         outputs = [[index] for index in range(len(names))]
         self.classifier = TextClassifier(model, tokenizer, outputs, batcher, None)
-        self.original = self._within_limit(_texts(request.data, "the example"), "the example")
-        self.threats: list[Any] = []
+        self.original = self._within_limit(texts, "the example")
+        self.attacks = attacks.configured(model.device)
         self.warnings = [
             f"{quote(text)} names a file, but was itself taken as the text."
             for text in self.original
             if "." in text and os.path.isfile(text)  # noqa: PTH113 (Path's may raise)
-        ]
+        ] + attacks.library.failures
 
     def read(self, given: Any, name: str) -> Texts:
         texts = _texts(given, name)
@@ -75,13 +64,14 @@ class TextSubject:
     def logits(self, input: Texts) -> Tensor:
         return torch.from_numpy(self.classifier([input])[0])
 
-    def search(self, label: int) -> list[Attempt]:
-        scorers: Any = {PLAIN: Undefended(self.model, self.classifier), ROBUST: self.classifier}
-        task = TextTask(self.classes, scorers, self.threats)
-        (record,) = run_trials(task, [Case(0, 1, self.original, label)], self.seed, 1, Meter())
-        attacks = {threat.name: threat.describe() for threat in self.threats}
+    def search(self, label: int) -> list[SearchResult]:
+        defended = Target(TEXT, self.model, self.classifier)
+        targets = {PLAIN: replace(defended, paused=True), ROBUST: defended}
+        executor = TextExecutor(self.classes, targets, self.attacks, self.seed)
+        (record,) = executor([Case(0, 1, self.original, label)], 1, Meter())
+        attacks = {configured.name: configured.describe() for configured in self.attacks}
         return [
-            Attempt(
+            SearchResult(
                 attacks[each["attack"]],
                 each["target"],
                 tuple(each["input"]),
@@ -95,8 +85,7 @@ class TextSubject:
         return len(list(self._tokens(input)))
 
     def describe(self, twin: Texts | None) -> dict[str, Record]:
-        task = TextTask(self.classes, {}, ())
-        edits = task.compare(self.original, twin or self.original)["edits"]
+        edits = compare(self.original, twin or self.original)["edits"]
         described = {ORIGINAL: self._describe(self.original, edits, "before")}
         return described | ({ATTACKED: self._describe(twin, edits, "after")} if twin else {})
 

@@ -1,22 +1,22 @@
 """Follow one input through the attention layers of the plain model and of the defended one."""
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._adapters.layer import UndefendedWarning
+from .._adapters.probes import Observation, watching
 from .._config import SETTING_NAMES, Config, Selector
-from .._errors import InputError
 from .._ops.call import table_of
 from .._ops.estimator import normalise
-from .._probes import Observation, watching
+from .._reports.records import PLAIN
 from .._settings import Settings
-from .._status import status
-from ..evaluation._borrow import borrowed
-from ..evaluation._task import PLAIN, Record
+from .._support.errors import InputError
+from .._support.files import Record
+from ..defences._attention import ProAttention
+from ..defences._stack import temporarily_defended
+from ..defences._status import status
 from ._objective import descend
 
 # A layer's weights as its softmax gives them, after temperature and damping, and after the steps.
@@ -67,8 +67,7 @@ def _watch(
         calls.setdefault(seen.row, []).append(_figures(seen) if fits else None)
 
     with (
-        warnings.catch_warnings(action="ignore", category=UndefendedWarning),  # the page names them
-        borrowed(model, None, config),
+        temporarily_defended(model, [ProAttention(config)]),
         watching(model, look),
         torch.no_grad(),
     ):

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._errors import InputError
-from ._course import Method, Piece
+from .._support.errors import InputError
+from ._training_data import Method, MicroBatch
 
 EXAMPLE, TOKEN = (1, 2), (2,)  # what a norm is taken over
 TINY = 1e-12
@@ -24,8 +24,8 @@ def unit(values: Tensor, over: tuple[int, ...]) -> Tensor:
     return values / norm(values, over).clamp(min=TINY)
 
 
-def _real_tokens(piece: Piece) -> Tensor:
-    return piece.inputs["attention_mask"][..., None].float()
+def _real_tokens(batch: MicroBatch) -> Tensor:
+    return batch.inputs["attention_mask"][..., None].float()
 
 
 @dataclass
@@ -41,9 +41,9 @@ class InEmbeddings(Method):
             if isinstance(module, nn.Embedding) and module.weight is self.words
         ]
 
-    def loss(self, piece: Piece, change: Tensor, weight: float = 1) -> Tensor:
+    def loss(self, batch: MicroBatch, change: Tensor, weight: float = 1) -> Tensor:
         """A hook adds the change, because positions and pooling may depend on the token ids."""
-        unused = [change * _real_tokens(piece)]
+        unused = [change * _real_tokens(batch)]
 
         def add(_: nn.Module, __: Any, embedded: Tensor) -> Tensor:
             fits = unused and embedded.shape == change.shape
@@ -52,7 +52,7 @@ class InEmbeddings(Method):
         with ExitStack() as hooks:
             for lookup in self.lookups:
                 hooks.enter_context(lookup.register_forward_hook(add))
-            loss = piece.loss()
+            loss = batch.loss()
         if unused:
             raise InputError("this model's word embeddings cannot be perturbed; try another method")
         return weight * loss
@@ -65,16 +65,16 @@ class _Perturbing(InEmbeddings):
     initial_size: float = 0.05
     epsilon: float | None = None
 
-    def start(self, piece: Piece) -> Tensor:
-        real, width = _real_tokens(piece), self.words.shape[1]
+    def start(self, batch: MicroBatch) -> Tensor:
+        real, width = _real_tokens(batch), self.words.shape[1]
         noise = 2 * torch.rand(*real.shape[:2], width, device=real.device) - 1
         return noise * real * self.initial_size / (real.sum(1, keepdim=True) * width).sqrt()
 
-    def learn_at(self, piece: Piece, change: Tensor, step: int) -> Tensor:
+    def backward_at(self, batch: MicroBatch, change: Tensor, step: int) -> Tensor:
         """One of FreeLB's passes, which gives the change's gradient with the weights'."""
         change = change.detach().requires_grad_()
-        loss = partial(self.loss, piece, change, 1 / self.attack_steps)
-        piece.learn(loss, step == self.attack_steps - 1)
+        loss = partial(self.loss, batch, change, 1 / self.attack_steps)
+        batch.backward(loss, step == self.attack_steps - 1)
         assert change.grad is not None
         return change.grad
 
@@ -92,22 +92,22 @@ class _Perturbing(InEmbeddings):
 class EmbeddingPGD(_Perturbing):
     """Climb to a harmful change, and learn from that one alone."""
 
-    def train_on(self, piece: Piece) -> None:
-        change = self.start(piece)
+    def train_on(self, batch: MicroBatch) -> None:
+        change = self.start(batch)
         for _ in range(self.attack_steps):
-            (gradient,) = torch.autograd.grad(self.loss(piece, change.requires_grad_()), change)
+            (gradient,) = torch.autograd.grad(self.loss(batch, change.requires_grad_()), change)
             change = self.ascend(change, gradient)
-        piece.learn(partial(self.loss, piece, change), True)
+        batch.backward(partial(self.loss, batch, change), True)
 
 
 @dataclass
 class FreeLB(_Perturbing):
     """Learn from every change on the way up (Zhu et al. 2020)."""
 
-    def train_on(self, piece: Piece) -> None:
-        change = self.start(piece)
+    def train_on(self, batch: MicroBatch) -> None:
+        change = self.start(batch)
         for step in range(self.attack_steps):
-            change = self.ascend(change, self.learn_at(piece, change, step))
+            change = self.ascend(change, self.backward_at(batch, change, step))
 
 
 @dataclass
@@ -125,15 +125,15 @@ class TAVAT(_Perturbing):
         self.table = (noise * self.initial_size / noise.shape[1] ** 0.5).to(self.words.device)
         self.learnt = torch.zeros_like(self.table)  # in this step, by this process
 
-    def train_on(self, piece: Piece) -> None:
-        ids, change = piece.inputs["input_ids"], self.start(piece)
+    def train_on(self, batch: MicroBatch) -> None:
+        ids, change = batch.inputs["input_ids"], self.start(batch)
         # The whole batch has norm 1, in equal shares, so that it does not matter how it is split.
-        tokens = unit(self.table[ids] * _real_tokens(piece), EXAMPLE) / piece.whole**0.5
+        tokens = unit(self.table[ids] * _real_tokens(batch), EXAMPLE) / batch.total_rows**0.5
         for step in range(self.attack_steps):
-            gradient = self.learn_at(piece, change + tokens, step)
+            gradient = self.backward_at(batch, change + tokens, step)
             if step < self.attack_steps - 1:
                 change, tokens = self._ascend_both(change, tokens, gradient)
-        if piece.counts:
+        if batch.counts:
             self.learnt.index_add_(0, ids.flatten(), tokens.flatten(0, 1))
 
     def _ascend_both(

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .._errors import InputError
-from .._files import write_json
-from .._loading import TRAINING_FILE
-from ..attacks._pretrained import quietly
-from ..evaluation._checkpoints import Checkpoint, read_checkpoint, system_errors
-from ..evaluation._store import RUN, claimed
-from ..evaluation._task import Record
+from .._loading.saved import TRAINING_FILE
+from .._reports.records import RUN
+from .._runs.checkpoints import Checkpoint, read_checkpoint, system_errors
+from .._runs.folder import claimed
+from .._support.errors import InputError
+from .._support.files import Record, write_json
+from .._support.pretrained import quietly
 from ._result import Result
 
 CHECKPOINT = "checkpoint.safetensors"

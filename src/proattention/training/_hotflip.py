@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from .._errors import InputError
-from ..attacks._protocol import Threat
-from ..attacks.text._menu import Menu
+from .._support.errors import InputError
+from ..attacks._protocol import ConfiguredAttack
+from ..attacks.text._space import SearchSpace
 from ..attacks.text._words import Texts, Word
-from ._course import Course, Inputs, Piece
 from ._embeddings import InEmbeddings
+from ._training_data import Inputs, MicroBatch, TrainingData
 
 
 @dataclass
@@ -29,52 +29,54 @@ class HotFlip(InEmbeddings):
 
     edits = True
 
-    def arm(self, course: Course, threats: Sequence[Threat]) -> None:
-        if not course.preprocessor.is_fast:
+    def set_attacks(self, data: TrainingData, attacks: Sequence[ConfiguredAttack]) -> None:
+        if not data.preprocessor.is_fast:
             raise InputError("hotflip needs a fast tokenizer, which says where each token lies")
-        self.course, self.tokenizer = course, course.preprocessor.backend_tokenizer
-        self.menus: list[Callable[[Texts, Random], Menu]] = []
-        for threat in threats:
-            if threat.menu is None:
-                raise InputError(f"{threat.name} lists no edits for hotflip; use --method augment")
-            self.menus.append(threat.menu)
-            if not any(threat.menu(row.input, Random(0)).words for row in course.rows):
-                raise InputError(f"{threat.name} can change no word in these texts")
+        self.data, self.tokenizer = data, data.preprocessor.backend_tokenizer
+        self.spaces: list[Callable[[Texts, Random], SearchSpace]] = []
+        for attack in attacks:
+            if attack.space is None:
+                raise InputError(f"{attack.name} lists no edits for hotflip; use --method augment")
+            self.spaces.append(attack.space)
+            if not any(attack.space(row.input, Random(0)).words for row in data.rows):
+                raise InputError(f"{attack.name} can change no word in these texts")
 
-    def train_on(self, piece: Piece) -> None:
+    def train_on(self, batch: MicroBatch) -> None:
         # The limits are on what the model reads, or a long text's edits would all crowd in there.
-        originals = [self.course.fit(texts) for texts in piece.originals]
-        encoded: Any = self.course.collate(originals)
-        piece = replace(piece, inputs=self._on_device(encoded))
+        originals = [self.data.fit(texts) for texts in batch.originals]
+        encoded: Any = self.data.collate(originals)
+        batch = replace(batch, inputs=self._on_device(encoded))
         shape = (*encoded["input_ids"].shape, self.words.shape[1])
         change = self.words.new_zeros(shape).requires_grad_()
-        piece.learn(partial(self.loss, piece, change, 0.5), False)
+        batch.backward(partial(self.loss, batch, change, 0.5), False)
         assert change.grad is not None
         rng = Random(int(torch.randint(2**62, ())))
         edited = [
-            self.edit(rng.choice(self.menus)(texts, rng), tokens, gradient)
+            self.edit(rng.choice(self.spaces)(texts, rng), tokens, gradient)
             for texts, tokens, gradient in zip(
                 originals, encoded.encodings, change.grad, strict=True
             )
         ]
-        inputs = self._on_device(self.course.collate(edited))
-        piece.learn(lambda: 0.5 * piece.loss(inputs), True)
+        inputs = self._on_device(self.data.collate(edited))
+        batch.backward(lambda: 0.5 * batch.loss(inputs), True)
 
     def _on_device(self, inputs: Inputs) -> Inputs:
         return {name: values.to(self.words.device) for name, values in inputs.items()}
 
-    def edit(self, menu: Menu, tokens: Any, gradient: Tensor) -> Texts:
+    def edit(self, space: SearchSpace, tokens: Any, gradient: Tensor) -> Texts:
         """The most harmful edits, halved in number until the text is within its limits."""
-        edits = self._harmful_edits(menu, tokens, gradient)[: menu.max_changes]
-        while edits and not menu.allowed([dict(edits)]):
+        edits = self._harmful_edits(space, tokens, gradient)[: space.max_changes]
+        while edits and not space.allowed([dict(edits)]):
             edits = edits[: len(edits) // 2]
-        return menu.text(dict(edits))
+        return space.text(dict(edits))
 
     @torch.no_grad()
-    def _harmful_edits(self, menu: Menu, tokens: Any, gradient: Tensor) -> list[tuple[Word, str]]:
+    def _harmful_edits(
+        self, space: SearchSpace, tokens: Any, gradient: Tensor
+    ) -> list[tuple[Word, str]]:
         """Each word's worst replacement, if the loss rises with it. The worst comes first."""
-        places = _places(menu.words, tokens)
-        edits = [(word, new) for word in places for new in menu.unfiltered(word)]
+        places = _places(space.words, tokens)
+        edits = [(word, new) for word in places for new in space.unfiltered(word)]
         if not edits:
             return []
         spelt = [" " * word.context[: word.start][-1:].isspace() + new for word, new in edits]

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import kl_div, one_hot
 
-from .._errors import InputError
-from ._course import Method, Piece
+from .._support.errors import InputError
+from ._training_data import Method, MicroBatch
 
 LAYERS_OF_TWELVE = (7, 9, 12)
 
@@ -37,30 +37,30 @@ class MixADA(Method):
             )
         self.layers = [math.ceil(depth * layer / 12) for layer in LAYERS_OF_TWELVE]
 
-    def train_on(self, piece: Piece) -> None:
-        rows, device = len(piece.targets), piece.targets.device
+    def train_on(self, batch: MicroBatch) -> None:
+        rows, device = len(batch.targets), batch.targets.device
         layer = self.layers[int(torch.randint(len(self.layers), ()))]
         partners = torch.randperm(rows).to(device)
         shares = torch.distributions.Beta(self.mix_alpha, self.mix_alpha).sample((rows,))
-        piece.learn(partial(self.loss, piece, layer, partners, shares.to(device)), True)
+        batch.backward(partial(self.loss, batch, layer, partners, shares.to(device)), True)
 
-    def loss(self, piece: Piece, layer: int, partners: Tensor, shares: Tensor) -> Tensor:
+    def loss(self, batch: MicroBatch, layer: int, partners: Tensor, shares: Tensor) -> Tensor:
         def mix(values: Tensor) -> Tensor:
             own = shares.view(-1, *[1] * (values.ndim - 1))
             return (own * values + (1 - own) * values[partners]).to(values.dtype)
 
         states: list[Tensor] = []
         with self._after(layer, states.append):
-            clean = piece.loss()
-        mask = piece.inputs["attention_mask"]
+            clean = batch.loss()
+        mask = batch.inputs["attention_mask"]
         if not states or states[0].shape[:2] != mask.shape:
             raise InputError("this model's hidden states cannot be mixed; try another method")
         # The longer text of each pair lends its mask, so that later layers see all of both.
         lengths, own = mask.sum(1), torch.arange(len(mask), device=mask.device)
         longer = torch.where(lengths >= lengths[partners], own, partners)
         with self._after(layer, lambda _: mix(states[0])):
-            logits, _ = piece.answer({name: each[longer] for name, each in piece.inputs.items()})
-        labels = mix(one_hot(piece.targets, logits.shape[1]).float())
+            logits, _ = batch.forward({name: each[longer] for name, each in batch.inputs.items()})
+        labels = mix(one_hot(batch.targets, logits.shape[1]).float())
         return clean + kl_div(logits.log_softmax(1), labels, reduction="batchmean")
 
     @contextmanager

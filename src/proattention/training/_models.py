@@ -18,10 +18,11 @@ from .._data.images import match_image_labels
 from .._data.label_map import class_key, parse_map
 from .._data.labels import label_order
 from .._data.table import as_number
-from .._errors import InputError
-from .._loading import load_any, read_config
-from ..attacks._pretrained import load_pretrained, quietly
-from ._plan import IMAGES, TEXT
+from .._loading.saved import load_any
+from .._support.errors import InputError
+from .._support.files import expanded
+from .._support.kinds import IMAGES, TEXT
+from .._support.pretrained import load_pretrained, quietly, read_config
 
 HEADS = {TEXT: "ForSequenceClassification", IMAGES: "ForImageClassification"}
 FEW_CLASSES = 20
@@ -30,7 +31,7 @@ LabelMap = str | Mapping[Any, Any] | None
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     """A model that is saved somewhere, and what its config says."""
 
     place: str
@@ -41,10 +42,10 @@ class Source:
 
 
 @contextmanager
-def source_of(model: Any) -> Iterator[Source]:
+def source_of(model: Any) -> Iterator[ModelSource]:
     """An object is saved and read back, so that training never touches the user's own."""
     if isinstance(model, (str, os.PathLike)):
-        name = os.path.expanduser(model)  # noqa: PTH111 (Path's raises for an unknown user)
+        name = expanded(model)
         yield _describe(name, name)
         return
     if not isinstance(model, transformers.PreTrainedModel):
@@ -59,8 +60,8 @@ def source_of(model: Any) -> Iterator[Source]:
         yield _describe(folder, model.name_or_path or "", type(model))
 
 
-def _describe(place: str, name: str, kind: Any = None) -> Source:
-    config = read_config(place, {})
+def _describe(place: str, name: str, kind: Any = None) -> ModelSource:
+    config = read_config(place)
     family = config.get("model_type")
     if family in auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES:
         domain = TEXT
@@ -69,11 +70,11 @@ def _describe(place: str, name: str, kind: Any = None) -> Source:
     else:
         raise InputError(f"transformers has no text or image classifier for a {family} model")
     classes = config.get("architectures") if kind is None else [c.__name__ for c in kind.__mro__]
-    return Source(place, name, domain, HEADS[domain] in str(classes), kind)
+    return ModelSource(place, name, domain, HEADS[domain] in str(classes), kind)
 
 
 def open_model(
-    source: Source, dataset: Dataset, label_map: LabelMap, new_head: bool
+    source: ModelSource, dataset: Dataset, label_map: LabelMap, new_head: bool
 ) -> tuple[Any, LabelMatch]:
     """The model, and the data's labels matched to its classes. A new head draws from torch."""
     classes = class_names(dataset, label_map) if new_head or not source.has_head else None
@@ -90,7 +91,9 @@ def open_model(
         raise InputError(f"{error}\nTo learn the data's own classes, give --new-head.") from error
 
 
-def _load(source: Source, classes: list[str] | None, place: str, kind: Any, **options: Any) -> Any:
+def _load(
+    source: ModelSource, classes: list[str] | None, place: str, kind: Any, **options: Any
+) -> Any:
     options["dtype"] = torch.float32  # small updates are lost in half-precision weights
     if classes is None:
         return load_any(place, source.kind or kind, **options)

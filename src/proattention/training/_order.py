@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._errors import InputError
-from ..evaluation._request import shuffled
-from ..evaluation._task import digest
-from ._course import Row
+from .._support.errors import InputError
+from .._support.seeds import digest, shuffled
+from ._training_data import TrainRow
 
 BATCHES_SORTED_TOGETHER = 50
 
@@ -16,7 +15,9 @@ def seed_for(seed: int, *purpose: object) -> int:
     return int(digest([int(seed), *purpose])[:8], 16)
 
 
-def hold_out(rows: Sequence[Row], share: float, seed: int) -> tuple[list[Row], list[Row]]:
+def hold_out(
+    rows: Sequence[TrainRow], share: float, seed: int
+) -> tuple[list[TrainRow], list[TrainRow]]:
     """The rows to train on, and the others. An input's repeats stay on its side."""
     inputs = list(dict.fromkeys(row.input for row in rows))
     count = math.ceil(round(share * len(inputs), 9))
@@ -27,8 +28,8 @@ def hold_out(rows: Sequence[Row], share: float, seed: int) -> tuple[list[Row], l
 
 
 def batches(
-    rows: Sequence[Row], size: Callable[[Any], int], batch_size: int, seed: int
-) -> list[list[Row]]:
+    rows: Sequence[TrainRow], size: Callable[[Any], int], batch_size: int, seed: int
+) -> list[list[TrainRow]]:
     """Every row once, in random batches of like size, so that little of a batch is padding."""
     order = [rows[index] for index in shuffled(len(rows), seed)]
     span = batch_size * BATCHES_SORTED_TOGETHER

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._tasks.image.task import read_budgets, read_norm
 from ..attacks.image._gradient import TRAVEL
 from ..attacks.image._spaces import L2, LINF, Ball
-from ..evaluation.image._study import read_budgets, read_norm
-from ._course import Method, Piece
+from ._training_data import Method, MicroBatch
 
 DEFAULT_RADII = {LINF: 4 / 255, L2: 1.0}
 
@@ -31,16 +31,16 @@ class PixelPGD(Method):
     def attach(self, model: Any) -> None:
         self.model = model
 
-    def train_on(self, piece: Piece) -> None:
+    def train_on(self, batch: MicroBatch) -> None:
         assert self.ascent_size is not None
-        clean = piece.inputs["pixel_values"]
+        clean = batch.inputs["pixel_values"]
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         images = self.ball.random(clean, [rng] * len(clean))
         self.model.eval()  # the search must not meet dropout, nor move batch statistics
         for _ in range(self.attack_steps):
-            loss = piece.loss({"pixel_values": images.requires_grad_()})
+            loss = batch.loss({"pixel_values": images.requires_grad_()})
             (gradient,) = torch.autograd.grad(loss, images)
             moved = images.detach() + self.ascent_size * self.ball.ascent(gradient)
             images = self.ball.project(clean, moved)
         self.model.train()
-        piece.learn(partial(piece.loss, {"pixel_values": images}), True)
+        batch.backward(partial(batch.loss, {"pixel_values": images}), True)

@@ -1,22 +1,19 @@
 """The settings of a run, checked before anything is loaded."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from numbers import Real
 from typing import Any
 
-from .._errors import InputError
-from ..attacks._checks import check_count
-from ..evaluation._budgets import parse_budgets
-from ..evaluation._domains import asked_flag
-from ._course import Method
+from .._reports.budgets import parse_budgets
+from .._runs.options import DATA, GROUPS, flag_of
+from .._support.errors import InputError
+from .._support.kinds import IMAGES, TEXT
 from ._embeddings import TAVAT, EmbeddingPGD, FreeLB
 from ._hotflip import HotFlip
 from ._mixada import MixADA
 from ._pixels import PixelPGD
+from ._training_data import Method
 
-TEXT, IMAGES = "text", "images"
 METHODS: dict[str, dict[str, type[Method]]] = {
     TEXT: {
         "plain": Method,
@@ -32,12 +29,6 @@ METHODS: dict[str, dict[str, type[Method]]] = {
 _ALWAYS_ATTACK = ("augment", "mixada")
 _ATTACK_OPTIONS = ("attacks", "limits", "resources")
 _POOL_OPTIONS = (*_ATTACK_OPTIONS, "attack_rows", "clean_epochs")
-_TABLE_OPTIONS = ("label_column", "label_map", "split", "encoding")
-_DATA_OPTIONS = {
-    TEXT: (*_TABLE_OPTIONS, "subset", "text_columns", "tokenizer", "max_length"),
-    IMAGES: (*_TABLE_OPTIONS, "file_column", "processor", "image_size"),
-}
-_COUNTS = ("attack_steps", "attack_rows", "max_length", "image_size")
 
 
 @dataclass(frozen=True)
@@ -52,14 +43,6 @@ class Schedule:
     held_out: float
     seed: int
 
-    def __post_init__(self) -> None:
-        for name, least in (("epochs", 1), ("batch_size", 1), ("seed", 0)):
-            check_whole(name, getattr(self, name), least)
-        check_number("learning_rate", self.learning_rate)
-        check_number("weight_decay", self.weight_decay, zero=True)
-        for name in ("warmup", "held_out"):
-            check_number(name, getattr(self, name), zero=True, below=1)
-
     def rate(self, epochs_done: float) -> float:
         """Up and then down in straight lines. It follows epochs, whose lengths may differ."""
         done = epochs_done / self.epochs
@@ -67,26 +50,8 @@ class Schedule:
         return self.learning_rate * share
 
 
-def check_whole(name: str, given: object, least: int = 1) -> None:
-    check_count(name, "None" if given is None else given, least)
-
-
-def check_number(name: str, given: Any, zero: bool = False, below: float = math.inf) -> None:
-    number = isinstance(given, Real) and not isinstance(given, bool)
-    if not (number and (given > 0 or (zero and given == 0)) and given < below):
-        bounds = ("at least 0" if zero else "above 0") + f" and below {below:g}" * (
-            below < math.inf
-        )
-        raise InputError(f"{name} must be a number {bounds}; got {given!r}")
-
-
-def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
+def with_one_epsilon(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options, with epsilon as a number."""
-    for name in _COUNTS:
-        check_count(name, options.get(name))
-    check_count("clean_epochs", options.get("clean_epochs"), least=0)
-    for name in options.keys() & {"ascent_size", "initial_size", "mix_alpha"}:
-        check_number(name, options[name], zero=name == "initial_size")
     if "epsilon" not in options:
         return dict(options)
     budget, *others = parse_budgets(options["epsilon"])
@@ -118,14 +83,14 @@ def build_method(name: str, domain: str, options: Mapping[str, Any]) -> Method:
         raise InputError(f"{name} is for text; images take --method {' or '.join(METHODS[domain])}")
     kind = METHODS[domain][name]
     own = [field.name for field in fields(kind)]
-    usable = {*own, *_DATA_OPTIONS[domain], *_POOL_OPTIONS * has_pool(name, domain, options)}
+    reading = [name for name, option in GROUPS[DATA].items() if domain in (option.tasks or ())]
+    usable = {*own, *reading, *_POOL_OPTIONS * has_pool(name, domain, options)}
     usable.update(_ATTACK_OPTIONS * kind.edits)
     for option, value in options.items():
         if option not in usable:
-            flag = "--attack" if option == "attacks" else asked_flag(option, value)
             needs_attack = option in _POOL_OPTIONS[1:] and domain == TEXT and not kind.edits
             where = "without --attack" if needs_attack else f"in {name} training on {domain}"
-            raise InputError(f"{flag} has no use {where}; leave it out")
+            raise InputError(f"{flag_of(option, value)} has no use {where}; leave it out")
     if kind.edits and getattr(options.get("limits"), "max_queries", None):
         raise InputError(f"--max-queries has no use in {name} training, which does not search")
     return kind(**{option: options[option] for option in own if option in options})

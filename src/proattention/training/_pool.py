@@ -9,23 +9,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._errors import InputError
+from .._models.text import TextClassifier
 from .._rivals import is_random
-from .._rivals.chance import Draw, Drawn
-from ..attacks._protocol import DIRECT, Threat
-from ..attacks.text import Limits, Resources
-from ..attacks.text._published import AttackLike, check_attacks, threat_of
-from ..attacks.text._resources import Library
+from .._runs.task import Case, Meter
+from .._support.draws import Draw
+from .._support.errors import InputError
+from .._support.files import Record
+from .._support.kinds import TEXT
+from .._support.seeds import shuffled
+from .._tasks.text.attacks import TextAttacks
+from .._tasks.text.executor import TextExecutor
+from ..attacks._protocol import DIRECT, ConfiguredAttack
 from ..attacks.text._words import Texts
-from ..evaluation._classifier import TextClassifier
-from ..evaluation._request import shuffled
-from ..evaluation._scheduler import run_trials
-from ..evaluation._task import Case, Meter, Record, Scorer
-from ..evaluation._text import TextTask, checked_option
-from ._course import Course, Row
+from ..defences._target import Target
 from ._order import seed_for
-from ._team import Team
+from ._processes import ProcessGroup
 from ._text import classifier_of
+from ._training_data import TrainingData, TrainRow
 
 WINDOWS_IN_A_ROUND = 16  # a checkpoint can be written between rounds
 
@@ -54,7 +54,7 @@ def _in_float32(layer: nn.Module, args: tuple[Tensor], _: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class Attacker:
     labels: Sequence[str]
-    threats: Sequence[Threat]
+    attacks: Sequence[ConfiguredAttack]
     classifier: TextClassifier
     bf16: bool
     rows: int | None  # how many to attack each time; None is all
@@ -63,34 +63,44 @@ class Attacker:
     def describe(self) -> Record:
         return {"attack_rows": self.rows, "clean_epochs": self.clean_epochs}
 
-    def victims(self, rows: Sequence[Row], epoch: int, seed: int) -> list[Row]:
+    def rows_to_attack(self, rows: Sequence[TrainRow], epoch: int, seed: int) -> list[TrainRow]:
         if epoch < self.clean_epochs:
             return []
         order = shuffled(len(rows), seed_for(seed, "victims", epoch))
         return [rows[index] for index in order[: self.rows]]
 
     def rounds(
-        self, victims: Sequence[Row], seed: int, team: Team, tick: Callable[[int, int], None]
-    ) -> Iterator[tuple[int, list[Row]]]:
+        self,
+        chosen: Sequence[TrainRow],
+        seed: int,
+        processes: ProcessGroup,
+        tick: Callable[[int, int], None],
+    ) -> Iterator[tuple[int, list[TrainRow]]]:
         """For each round, how many rows it attacked, and the texts that fooled the model."""
-        score: Scorer = InBf16(self.classifier) if self.bf16 else self.classifier
-        if is_random(self.classifier.model):  # so that a resumed run meets the same draws
-            score = Drawn(score, Draw(str(seed)))
-        task = TextTask(self.labels, {"current": score}, self.threats)
+        model, score = (
+            self.classifier.model,
+            InBf16(self.classifier) if self.bf16 else self.classifier,
+        )
+        draw = (
+            Draw(seed) if is_random(model) else None
+        )  # so that a resumed run meets the same draws
+        targets = {"current": Target(TEXT, model, score, draw=draw)}
+        executor = TextExecutor(self.labels, targets, self.attacks, seed)
         window, meter = max(self.classifier.batcher.batch_size // 4, 1), Meter()
         # A GPU that ran short of memory has a smaller window, and all must count alike.
-        span = WINDOWS_IN_A_ROUND * sum(team.joined([window]))
-        for start in range(0, len(victims), span):
-            rows, found = victims[start : start + span], []
+        span = WINDOWS_IN_A_ROUND * sum(processes.gather([window]))
+        for start in range(0, len(chosen), span):
+            rows, found = chosen[start : start + span], []
             cases = (
                 Case(index, index, self.classifier.fit(row.input)[0], row.target)
-                for index, row in team.share(list(enumerate(rows)))
+                for index, row in processes.shard(list(enumerate(rows)))
             )
-            for record in run_trials(task, cases, seed, window, meter):
+            for record in executor(cases, window, meter):
                 wins = dict.fromkeys(tuple(a["input"]) for a in record["attempts"] if a["won"])
                 found += [(record["index"], texts) for texts in wins]
-                tick(team.size, meter.queries * team.size)
-            yield len(rows), [Row(texts, rows[i].target) for i, texts in sorted(team.joined(found))]
+                tick(processes.size, meter.queries * processes.size)
+            found = sorted(processes.gather(found))
+            yield len(rows), [TrainRow(texts, rows[index].target) for index, texts in found]
 
 
 def check_pool(options: Mapping[str, Any], epochs: int) -> None:
@@ -103,31 +113,30 @@ def check_pool(options: Mapping[str, Any], epochs: int) -> None:
         )
 
 
-def open_threats(
+def open_attacks(
     options: Mapping[str, Any], device: torch.device
-) -> tuple[list[Threat], list[str]]:
+) -> tuple[list[ConfiguredAttack], list[str]]:
     """The attacks to train against, and what the user should know of them."""
-    limits = checked_option(options.get("limits"), Limits)
-    library = Library(checked_option(options.get("resources"), Resources), str(device))
-    threats = [_direct_only(threat_of(each, limits, library)) for each in _chosen_attacks(options)]
-    substitutes = [f"In {t.name}, {note}." for t in threats for note in t.substitutes]
-    return threats, [*library.failures, *substitutes]
+    chosen = _chosen_attacks(options)
+    attacks = list(map(_direct_only, chosen.configured(device)))
+    substitutes = [f"In {t.name}, {note}." for t in attacks for note in t.substitutes]
+    return attacks, [*chosen.library.failures, *substitutes]
 
 
 def open_attacker(
-    course: Course, threats: Sequence[Threat], options: Mapping[str, Any], bf16: bool
+    data: TrainingData, attacks: Sequence[ConfiguredAttack], options: Mapping[str, Any], bf16: bool
 ) -> Attacker:
-    match, tokenizer = course.match, copy.deepcopy(course.preprocessor)
-    classifier = classifier_of(course.model, tokenizer, match.groups, options.get("max_length"))
+    match, tokenizer = data.match, copy.deepcopy(data.preprocessor)
+    classifier = classifier_of(data.model, tokenizer, match.groups, options.get("max_length"))
     rows, clean_epochs = options.get("attack_rows"), options.get("clean_epochs", 1)
-    return Attacker(match.names, threats, classifier, bf16, rows, clean_epochs)
+    return Attacker(match.names, attacks, classifier, bf16, rows, clean_epochs)
 
 
-def _chosen_attacks(options: Mapping[str, Any]) -> list[AttackLike]:
-    if not (attacks := check_attacks(options.get("attacks", "deepwordbug"))):
+def _chosen_attacks(options: Mapping[str, Any]) -> TextAttacks:
+    if not (attacks := TextAttacks(options.get("attacks"), options)).chosen:
         raise InputError("the attack 'none' finds nothing to train on")
     return attacks
 
 
-def _direct_only(threat: Threat) -> Threat:
-    return replace(threat, searches={DIRECT: threat.searches[DIRECT]})
+def _direct_only(attack: ConfiguredAttack) -> ConfiguredAttack:
+    return replace(attack, searches={DIRECT: attack.searches[DIRECT]})

@@ -7,22 +7,20 @@ from typing import Any
 
 import torch
 
-from .._config import Config
 from .._data.parts import TRAINING
-from .._settings import PenaltyLike
+from ..defences._registry import DefenceChoice
 from ._plan import Schedule
 
 
 @dataclass(frozen=True)
-class Request:
+class TrainingRequest:
     model: Any
     data: Any
     out: Path
     method: str
     schedule: Schedule
     options: Mapping[str, Any]  # those of the methods' and the readers' that were given
-    penalty: PenaltyLike | Config | None
-    defence: Mapping[str, Any]  # the other arguments for `robustify`
+    defence: DefenceChoice
     attention: str | None
     new_head: bool
     limit: int | None
@@ -35,7 +33,7 @@ class Request:
 
     @property
     def defends(self) -> bool:
-        return any(value is not None for value in (self.penalty, *self.defence.values()))
+        return self.defence != DefenceChoice()
 
     def reading(self, *names: str) -> dict[str, Any]:
         """Arguments for a reader, which would otherwise take the validation split."""

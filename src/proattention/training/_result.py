@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from .._errors import InputError
-from .._loading import TRAINING_FILE
+from .._loading.saved import TRAINING_FILE
+from .._support.errors import InputError
 
 FORMAT = 1
 

@@ -8,64 +8,64 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from .._errors import InputError
-from ..evaluation._checkpoints import Checkpoint, damaged, write_checkpoint
-from ..evaluation._intervals import wilson
-from ..evaluation._task import Record
-from ..evaluation._terminal import Progress
-from ._course import Course, Method, Row
+from .._reports.intervals import wilson
+from .._runs.checkpoints import Checkpoint, damaged, write_checkpoint
+from .._runs.progress import Progress
+from .._support.errors import InputError
+from .._support.files import Record
 from ._folder import CHECKPOINT
 from ._order import batches, hold_out, seed_for
 from ._pool import Attacker
-from ._request import Request
+from ._processes import ProcessGroup
+from ._request import TrainingRequest
 from ._result import describe_epoch
-from ._team import Team
+from ._training_data import Method, TrainingData, TrainRow
 
 ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
 @dataclass
-class Epoch:
+class EpochState:
     """How far the current epoch has come."""
 
     attacked: int = 0
-    pool: list[Row] = field(default_factory=list)
+    pool: list[TrainRow] = field(default_factory=list)
     steps: int = 0
     loss: float = 0.0  # summed over its rows
     seconds: float = 0.0
 
 
-class Run:
+class TrainingRun:
     def __init__(
         self,
-        request: Request,
-        course: Course,
+        request: TrainingRequest,
+        data: TrainingData,
         method: Method,
         attacker: Attacker | None,
-        team: Team,
+        processes: ProcessGroup,
         progress: Progress,
     ) -> None:
-        self.request, self.schedule, self.team = request, request.schedule, team
-        self.course, self.method, self.attacker, self.progress = course, method, attacker, progress
-        self.rows, self.held = hold_out(course.rows, self.schedule.held_out, self.schedule.seed)
-        self.optimizer = _adam(course.model, self.schedule.weight_decay)
+        self.request, self.schedule, self.processes = request, request.schedule, processes
+        self.data, self.method, self.attacker, self.progress = data, method, attacker, progress
+        self.rows, self.held = hold_out(data.rows, self.schedule.held_out, self.schedule.seed)
+        self.optimizer = _adam(data.model, self.schedule.weight_decay)
         self.history: list[Record] = []
-        self.epoch = Epoch()
-        self.step_loss = torch.zeros((), device=team.device)  # this process's part of the mean
-        self._batches: list[list[Row]] = []
+        self.epoch = EpochState()
+        self.step_loss = torch.zeros((), device=processes.device)  # this process's part of the mean
+        self._batches: list[list[TrainRow]] = []
         self._saved = self._timed = time.monotonic()
 
     @property
     def finished(self) -> bool:
         return len(self.history) >= self.schedule.epochs
 
-    def steps(self) -> Generator[list[Row], None, None]:
+    def steps(self) -> Generator[list[TrainRow], None, None]:
         """The batches that are left. `end_step` must follow each."""
         while not self.finished:
             number, seed = len(self.history), self.schedule.seed
             self._fill_pool()
             rows, order = [*self.rows, *self.epoch.pool], seed_for(seed, "order", number)
-            self._batches = batches(rows, self.course.size, self.schedule.batch_size, order)
+            self._batches = batches(rows, self.data.size, self.schedule.batch_size, order)
             noun = f"steps of epoch {number + 1}"
             with self.progress.counting(self.epoch.steps, len(self._batches), noun):
                 yield from self._batches[self.epoch.steps :]
@@ -73,15 +73,15 @@ class Run:
     def start_step(self) -> None:
         number, step = len(self.history), self.epoch.steps
         # Seeded afresh, so that a checkpoint needs no generator's state.
-        torch.manual_seed(seed_for(self.schedule.seed, "step", number, step, self.team.rank))
+        self.processes.seed(seed_for(self.schedule.seed, "step", number, step, self.processes.rank))
         for group in self.optimizer.param_groups:
             group["lr"] = self.schedule.rate(number + (step + 0.5) / len(self._batches))
         self.step_loss.zero_()
 
     def end_step(self) -> None:
-        loss = float(self.team.total(self.step_loss))
+        loss = float(self.processes.all_sum(self.step_loss))
         self._check_finite(loss)
-        self.method.end_step(self.team.total)
+        self.method.end_step(self.processes.all_sum)
         self.epoch.loss += loss * len(self._batches[self.epoch.steps])
         self.epoch.steps += 1
         self.progress.advance(1, 0)
@@ -89,7 +89,7 @@ class Run:
             self._save_if_due()
             return
         self.history.append(self._summary())
-        self.epoch = Epoch()
+        self.epoch = EpochState()
         if not self.finished:
             self.progress.say(describe_epoch(self.history[-1]))
         self._save()
@@ -105,11 +105,12 @@ class Run:
         if self.attacker is None:
             return
         number, epoch = len(self.history), self.epoch
-        victims = self.attacker.victims(self.rows, number, self.schedule.seed)
-        seed, left = seed_for(self.schedule.seed, "attack", number), victims[epoch.attacked :]
-        self.course.model.eval()
-        with self.progress.counting(epoch.attacked, len(victims), "rows attacked"):
-            for count, found in self.attacker.rounds(left, seed, self.team, self.progress.advance):
+        chosen = self.attacker.rows_to_attack(self.rows, number, self.schedule.seed)
+        seed, left = seed_for(self.schedule.seed, "attack", number), chosen[epoch.attacked :]
+        self.data.model.eval()
+        with self.progress.counting(epoch.attacked, len(chosen), "rows attacked"):
+            rounds = self.attacker.rounds(left, seed, self.processes, self.progress.advance)
+            for count, found in rounds:
                 epoch.attacked += count
                 epoch.pool += found
                 self._save_if_due()
@@ -118,7 +119,7 @@ class Run:
         epoch, n = self.epoch, len(self.held)
         rows = len(self.rows) + len(epoch.pool)
         # The last step's loss was measured before its update.
-        self._check_finite(sum(float(w.detach().sum()) for w in self.course.model.parameters()))
+        self._check_finite(sum(float(w.detach().sum()) for w in self.data.model.parameters()))
         correct = self._count_correct()
         low, high = wilson(correct, n) if n else (None, None)
         self._keep_time()
@@ -138,13 +139,13 @@ class Run:
     @torch.no_grad()
     def _count_correct(self) -> int:
         """In float32, as the saved model will run."""
-        self.course.model.eval()
-        size = math.ceil(self.schedule.batch_size / self.team.size / self.request.accumulate)
-        correct = torch.zeros((), dtype=torch.long, device=self.team.device)
-        for rows in self.team.share(batches(self.held, self.course.size, size, seed=0)):
-            inputs, targets = self.course.batch(rows)
-            correct += (self.course.answer(inputs).logits.argmax(1) == targets).sum()
-        return int(self.team.total(correct))
+        self.data.model.eval()
+        size = math.ceil(self.schedule.batch_size / self.processes.size / self.request.accumulate)
+        correct = torch.zeros((), dtype=torch.long, device=self.processes.device)
+        for rows in self.processes.shard(batches(self.held, self.data.size, size, seed=0)):
+            inputs, targets = self.data.batch(rows)
+            correct += (self.data.forward(inputs).logits.argmax(1) == targets).sum()
+        return int(self.processes.all_sum(correct))
 
     def _keep_time(self) -> None:
         before, self._timed = self._timed, time.monotonic()
@@ -155,7 +156,7 @@ class Run:
             self._save()
 
     def _save(self) -> None:
-        if self.team.leads:
+        if self.processes.is_main:
             self._keep_time()
             moments = {
                 f"adam.{index}.{name}": state[name]
@@ -168,7 +169,7 @@ class Run:
         self._saved = time.monotonic()
 
     def _tensors(self) -> dict[str, Tensor]:
-        owners = {"model": self.course.model.state_dict(), "method": self.method.tensors()}
+        owners = {"model": self.data.model.state_dict(), "method": self.method.tensors()}
         return {f"{owner}.{n}": t for owner, tensors in owners.items() for n, t in tensors.items()}
 
     def resume(self, checkpoint: Checkpoint) -> None:
@@ -181,8 +182,8 @@ class Run:
                 _, index, name = key.split(".")
                 moments.setdefault(int(index), {})[name] = tensor.clone()  # off the mapped file
             self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
-            self.history, self.epoch = list(position["history"]), Epoch(**position["epoch"])
-            self.epoch.pool = [Row(tuple(texts), target) for texts, target in self.epoch.pool]
+            self.history, self.epoch = list(position["history"]), EpochState(**position["epoch"])
+            self.epoch.pool = [TrainRow(tuple(texts), target) for texts, target in self.epoch.pool]
         except (LookupError, TypeError, ValueError, RuntimeError) as error:
             raise damaged(self.request.out / CHECKPOINT) from error
         done = f"{len(self.history)} epoch(s) and {self.epoch.steps:,} step(s)"

@@ -1,4 +1,4 @@
-"""A course of labelled texts or pairs."""
+"""Training data of labelled texts or pairs."""
 
 import copy
 import os
@@ -7,20 +7,19 @@ from functools import cache
 from typing import Any
 
 from .._data import read_examples
-from .._errors import InputError
-from ..attacks._pretrained import load_tokenizer
+from .._models.batching import Batcher
+from .._models.text import TextClassifier, vocabulary_digest
+from .._support.errors import InputError
+from .._support.files import expanded
+from .._support.pretrained import load_tokenizer
+from .._support.seeds import digest, sample
 from ..attacks.text._words import Texts
-from ..evaluation._batching import Batcher, default_batch_size
-from ..evaluation._classifier import TextClassifier
-from ..evaluation._request import sample
-from ..evaluation._task import digest
-from ..evaluation._text_scorers import vocabulary_digest
-from ._course import Course, Inputs, Row
-from ._models import Source, open_model
-from ._request import Request
+from ._models import ModelSource, open_model
+from ._request import TrainingRequest
+from ._training_data import Inputs, TrainingData, TrainRow
 
 
-def open_course(request: Request, source: Source) -> Course:
+def open_training_data(request: TrainingRequest, source: ModelSource) -> TrainingData:
     option = request.options.get
     dataset = read_examples(request.data, **request.reading("text_columns", "subset"))
     tokenizer = _open_tokenizer(option("tokenizer", source.name))
@@ -32,7 +31,7 @@ def open_course(request: Request, source: Source) -> Course:
     max_length = classifier.max_length
     examples = match.dataset.examples
     chosen = sample(len(examples), request.limit, request.schedule.seed)
-    rows = [Row(examples[index].texts, match.targets[index]) for index in chosen]
+    rows = [TrainRow(examples[index].texts, match.targets[index]) for index in chosen]
 
     def collate(inputs: Sequence[Texts]) -> Inputs:
         return working(
@@ -58,13 +57,13 @@ def open_course(request: Request, source: Source) -> Course:
         "examples": digest(rows),
     }
     warnings = match.dataset.warnings
-    return Course(model, tokenizer, match, rows, collate, size, identity, warnings, fit=fit)
+    return TrainingData(model, tokenizer, match, rows, collate, size, identity, warnings, fit=fit)
 
 
 def classifier_of(
     model: Any, tokenizer: Any, groups: Sequence[Sequence[int]], max_length: int | None
 ) -> TextClassifier:
-    batcher = Batcher(default_batch_size(model.device), model.device)
+    batcher = Batcher(None, model.device)
     return TextClassifier(model, tokenizer, groups, batcher, max_length)
 
 
@@ -73,7 +72,7 @@ def _open_tokenizer(given: Any) -> Any:
         return copy.deepcopy(given)
     if not given:
         raise InputError("this model was not loaded from anywhere, so pass its tokenizer too")
-    return load_tokenizer(os.path.expanduser(given))  # noqa: PTH111 (Path's may raise)
+    return load_tokenizer(expanded(given))
 
 
 def _agree_on_padding(model: Any, tokenizer: Any) -> None:

@@ -1,24 +1,20 @@
 """`train`: fine-tune a classifier, plainly or adversarially, with or without the defence."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from .._config import Config, Selectors
-from .._errors import InputError, import_extra
 from .._penalties import PerHead
+from .._runs.request import read_request
 from .._settings import PenaltyLike
-from ..attacks._checks import check_count
+from .._support.errors import import_extra
+from ..attacks._registry import AttackLike
 from ..attacks.text import Limits, Resources
-from ..attacks.text._published import AttackLike
-from ..evaluation._domains import given_options
-from ..evaluation._evaluate import check_defence
 from ._result import Result
-
-PRECISIONS = ("bf16", "fp32")
 
 
 def train(
@@ -101,10 +97,10 @@ def train(
         warmup: The share of the run in which the learning rate rises. It then falls to 0.
         held_out: The share of the rows that is kept back to measure clean accuracy.
         limit: Use this many rows, drawn at random, the held-out ones included.
-        seed: Decides every random choice.
+        seed: Decides every random choice. Your own random generators are left as they were.
         text_columns, file_column, label_column, label_map, split, subset, encoding, tokenizer,
             max_length, processor, image_size: As in `evaluate`.
-        accumulate: Run each process's part of a batch in this many pieces, to save memory.
+        accumulate: Run each process's part of a batch in this many micro-batches, to save memory.
         precision: "bf16" (mixed) or "fp32". By default bf16 where the processor has it.
         device: "cpu", or by default the GPU if there is one.
         checkpoint_minutes: Time between checkpoints. There is also one after each epoch.
@@ -113,36 +109,19 @@ def train(
     Raises:
         ValueError: For bad input, or a folder that holds other files or another run.
     """
+    asked = read_request(train, locals())
     import_extra("accelerate", "train", "Training")
     # These bring in transformers and the readers, which `import proattention` skips.
-    from ._plan import Schedule, check_number, check_options, check_whole, method_name
-    from ._request import Request
+    from ._plan import Schedule, method_name, with_one_epsilon
+    from ._request import TrainingRequest
     from ._session import run_training
 
-    attacks = list(attacks) if isinstance(attacks, Iterator) else attacks  # it is read twice
-    options = given_options(
-        {
-            "attacks": attacks, "attack_rows": attack_rows, "clean_epochs": clean_epochs,
-            "limits": limits, "resources": resources, "attack_steps": attack_steps,
-            "ascent_size": ascent_size, "initial_size": initial_size, "epsilon": epsilon,
-            "norm": norm, "mix_alpha": mix_alpha, "text_columns": text_columns,
-            "file_column": file_column, "label_column": label_column, "label_map": label_map,
-            "split": split, "subset": subset, "encoding": encoding, "tokenizer": tokenizer,
-            "max_length": max_length, "processor": processor, "image_size": image_size,
-        }
-    )  # fmt: skip
-    options, name = check_options(options), method_name(method, options)
+    named = {} if asked.attacks in (None, [], ()) else {"attacks": asked.attacks}
+    options = with_one_epsilon({**named, **asked.options})
     schedule = Schedule(epochs, batch_size, learning_rate, warmup, weight_decay, held_out, seed)
-    defence = {"steps": steps, "step_size": step_size, "layers": layers}
-    check_defence(penalty, defence)
-    check_count("limit", limit)
-    check_whole("accumulate", accumulate)
-    check_number("checkpoint_minutes", checkpoint_minutes, zero=True)
-    if precision not in (None, *PRECISIONS):
-        raise InputError(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
-
-    request = Request(
-        model, data, Path(out).expanduser(), name, schedule, options, penalty, defence, attention,
-        bool(new_head), limit, accumulate, precision, device, checkpoint_minutes, progress,
+    request = TrainingRequest(
+        model, data, Path(out).expanduser(), method_name(method, options), schedule, options,
+        asked.defence, attention, bool(new_head), limit, accumulate, precision, device,
+        checkpoint_minutes, progress,
     )  # fmt: skip
     return run_training(request)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._config import FILE_NAME
-from .._errors import InputError
-from .._files import write_json
-from ..evaluation._checkpoints import Checkpoint, damaged, read_checkpoint, write_checkpoint
-from ..evaluation._store import PAGE, RECORDS, REPORT, RUN, SPREADSHEET, UNITS, claimed
-from ..evaluation._task import Record
+from .._reports.records import PAGE, RECORDS, REPORT, RUN, SPREADSHEET, UNITS
+from .._runs.checkpoints import Checkpoint, damaged, read_checkpoint, write_checkpoint
+from .._runs.folder import claimed
+from .._support.errors import InputError
+from .._support.files import Record, write_json
 
 FORMAT = 1
 WORK, STATE, CHOICE = "tuning", "state.safetensors", "choice.json"

@@ -1,29 +1,33 @@
 """Node classification as a problem for the tuner. It never reads a test node's label."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from random import Random
-from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._errors import InputError
-from .._robustify import differentiated, disabled
+from .._adapters.install import differentiated
+from .._models.graph import GraphClassifier, frozen_copy
+from .._reports.metrics import TRANSFER, WORST
+from .._reports.records import PLAIN
+from .._runs.checkpoints import Checkpoint
+from .._runs.request import Request
 from .._settings import GRADIENTS, Gradient
-from ..attacks.graph._flips import NO_FLIPS, Mission, Target
-from ..attacks.graph._menu import SWAPS, EdgeAttack
+from .._support.errors import InputError
+from .._support.kinds import GRAPHS
+from .._support.seeds import derive_seed, shuffled
+from .._tasks.graph.task import GraphTask
+from .._tasks.graph.trial import allowance, metered
+from ..attacks.graph._flips import NO_FLIPS, AttackContext, Classify, TargetNodes
+from ..attacks.graph._named import SWAPS, EdgeAttack
 from ..attacks.graph._swaps import swaps
-from ..evaluation._checkpoints import Checkpoint
-from ..evaluation._request import Request, shuffled
-from ..evaluation._task import PLAIN, Study
-from ..evaluation.graph._contest import Contests, allowance, derive_seed
-from ..evaluation.graph._study import GraphStudy
-from ..evaluation.graph._views import View, plain_copy
+from ..defences._stack import disabled
+from ..defences._target import Target
 from . import _method
-from ._problem import TRANSFER, WORST, Goal, Lesson, Margins, Problem, Setting
+from ._problem import Batch, Goal, Margins, Problem, Setting
 from ._splits import LEAST_LEFT, usual_holdout
 
 
@@ -32,21 +36,17 @@ def prepare(request: Request, goal: Goal) -> Request:
     return replace(request, options={**request.options, "splits": 1})
 
 
-def open_problem(study: Study, goal: Goal, setting: Setting) -> Problem:
-    return GraphProblem(cast(GraphStudy, study), goal, setting)
-
-
-def row_keys(study: Study) -> Iterator[Hashable]:
-    return iter(cast(GraphStudy, study).lineup.target(0).victims.tolist())
+def row_keys(task: GraphTask) -> Iterator[Hashable]:
+    return iter(task.models.target(0).victims.tolist())
 
 
 class GraphProblem:
     parts = 1  # all nodes share one attacked graph
 
-    def __init__(self, study: GraphStudy, goal: Goal, setting: Setting) -> None:
-        self.lineup, self.goal, self.setting = study.lineup, goal, setting
-        self.work, self.share = cast(Contests, study.work), study.budgets[-1].value
-        tested, limit = len(self.lineup.splits[0].test), self.lineup.limit
+    def __init__(self, task: GraphTask, goal: Goal, setting: Setting) -> None:
+        self.models, self.goal, self.setting = task.models, goal, setting
+        self.executor, self.share = task.executor, task.budgets[-1].value
+        tested, limit = len(self.models.splits[0].test), self.models.limit
         held_out = min(goal.holdout or (usual_holdout(limit) if limit else tested), tested)
         fit, validation = self._known_nodes(limit and max(limit - held_out, 0))
         self.fit, self.validation = self._target(fit), self._target(validation)
@@ -57,7 +57,7 @@ class GraphProblem:
 
     def _known_nodes(self, most: int | None) -> tuple[Tensor, Tensor]:
         """A model knows its training nodes by heart, so others make the choice if they can."""
-        train, validation, test = self.lineup.splits[0]
+        train, validation, test = self.models.splits[0]
         validation = validation[~torch.isin(validation, train)]
         parts = (nodes[shuffled(len(nodes), self.goal.seed)] for nodes in (validation, train))
         known = torch.cat(list(parts))
@@ -71,43 +71,49 @@ class GraphProblem:
         count = min(shared, len(known)) // 2
         return known[count:], known[:count]
 
-    def _target(self, nodes: Tensor) -> Target:
-        graph = self.lineup.graph
-        return Target(len(graph.labels), graph.pairs, nodes, graph.labels[nodes])
+    def _target(self, nodes: Tensor) -> TargetNodes:
+        graph = self.models.graph
+        return TargetNodes(len(graph.labels), graph.pairs, nodes, graph.labels[nodes])
 
     @cached_property
     def network(self) -> nn.Module | None:
-        return self.lineup.models(0)[PLAIN] if isinstance(self.lineup.entries[PLAIN], str) else None
+        return self.models.models(0)[PLAIN] if isinstance(self.models.entries[PLAIN], str) else None
 
     @cached_property
     def model(self) -> nn.Module:
         """Made on demand, as a network is only trained once its folder has been checked."""
-        return plain_copy(self.lineup.models(0)[PLAIN]).to(self.work.device)
+        return frozen_copy(self.models.models(0)[PLAIN]).to(self.executor.device)
 
     @cached_property
-    def _view(self) -> View:
-        return View(self.model, self.work.features.to(self.work.device), self.setting.meter)
+    def _classify(self) -> Classify:
+        run = GraphClassifier(self.model, self.executor.features.to(self.executor.device))
+        return metered(Target(GRAPHS, self.model, run), self.setting.meter)
 
     def calibrate(self) -> None:
-        self._view(self.fit.flipped(NO_FLIPS))
+        self._classify(self.fit.flipped(NO_FLIPS), None)
 
     def try_padding(self) -> None:
         """Graphs have none."""
 
-    def lesson(self, step: int, rng: Random, growing: bool) -> Lesson:
-        attacker, attacks = self.goal.attacker, self.work.attacks
+    def next_batch(self, step: int, rng: Random, growing: bool) -> Batch:
+        attacker, attacks = self.goal.attacker, self.executor.attacks
         if step % _method.STEPS_BETWEEN_GRAPHS == 0:
             turn = step // _method.STEPS_BETWEEN_GRAPHS
-            # Every gradient takes its turn, or the knobs would learn to spoil one of them.
+            # Every gradient takes its turn, or the parameters would learn to spoil one of them.
             gradient = None if attacker == TRANSFER else GRADIENTS[turn % len(GRADIENTS)]
-            steps = min(self.work.steps, _method.EDGE_STEPS)
+            steps = min(self.executor.steps, _method.EDGE_STEPS)
             found = self._search(rng.choice(attacks), self.fit, gradient, steps, step)
             kept = self.pool[:1] if attacker == WORST else []  # at step 0 the model is plain
             self.pool = kept + [*self.pool[len(kept) :], found][-_method.GRAPHS_KEPT :]
         return partial(self._margins, rng.choice(self.pool))
 
     def _search(
-        self, attack: EdgeAttack, target: Target, gradient: Gradient | None, steps: int, turn: int
+        self,
+        attack: EdgeAttack,
+        target: TargetNodes,
+        gradient: Gradient | None,
+        steps: int,
+        turn: int,
     ) -> Tensor:
         """Few nodes get their share of the budget, so each is as exposed as a test node will be."""
         edges = allowance(self.share, len(target.edges))
@@ -115,11 +121,11 @@ class GraphProblem:
         draws = torch.Generator().manual_seed(derive_seed(self.goal.seed, "tuning", turn))
         self.setting.tick()
         with differentiated(self.model, gradient) if gradient else disabled(self.model):
-            return attack.search(Mission(self._view, target, budget, steps, draws))
+            return attack.search(AttackContext(self._classify, target, budget, steps, draws))
 
     def _margins(self, flips: Tensor) -> Margins:
         graphs = (self.fit.flipped(each) for each in (flips, NO_FLIPS))
-        return Margins(*(self.fit.margins(self._view(edges)) for edges in graphs))
+        return Margins(*(self.fit.margins(self._classify(edges, None)) for edges in graphs))
 
     def save(self) -> Checkpoint:
         return Checkpoint({}, {str(index): flips for index, flips in enumerate(self.pool)})
@@ -134,16 +140,16 @@ class GraphProblem:
         return self._right(NO_FLIPS)
 
     def attack(self, part: int, standing: np.ndarray, plain: bool) -> list[Tensor]:
-        search = partial(self._search, target=self.validation, steps=self.work.steps, turn=-1)
+        search = partial(self._search, target=self.validation, steps=self.executor.steps, turn=-1)
         thorough = self.goal.attacker == WORST
         found = [
             search(attack, gradient=gradient)
-            for attack in self.work.attacks
+            for attack in self.executor.attacks
             for gradient in GRADIENTS[
                 : None if thorough and attack.needs_gradients and not plain else 1
             ]
         ]
-        if thorough and any(attack.adapts for attack in self.work.attacks):
+        if thorough and any(attack.adapts for attack in self.executor.attacks):
             start = min(found, key=lambda flips: self._right(flips).sum())
             found.append(
                 search(SWAPS._replace(search=partial(swaps, start=start)), gradient="exact")
@@ -159,4 +165,8 @@ class GraphProblem:
 
     @torch.no_grad()
     def _right(self, flips: Tensor) -> np.ndarray:
-        return (self.validation.margins(self._view(self.validation.flipped(flips))) > 0).numpy()
+        logits = self._classify(self.validation.flipped(flips), None)
+        return (self.validation.margins(logits) > 0).numpy()
+
+
+open_problem: Callable[[GraphTask, Goal, Setting], Problem] = GraphProblem

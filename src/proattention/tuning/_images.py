@@ -1,31 +1,30 @@
 """Image classification as a problem for the tuner."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
 from random import Random
-from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._models.batching import Batcher
+from .._reports.metrics import TRANSFER, WORST
+from .._runs.checkpoints import Checkpoint
+from .._runs.request import Request
 from .._settings import GRADIENTS, Gradient
+from .._support.kinds import IMAGES
+from .._tasks.image.runner import Clock, ImageAttackRunner, gradient_at
+from .._tasks.image.task import DEFAULT_BUDGETS, ImageTask, read_norm
 from ..attacks.graph._flips import margins
-from ..attacks.image._protocol import Model, Threat
+from ..attacks.image._protocol import ConfiguredImageAttack, Model
 from ..attacks.image._spaces import Ball
-from ..evaluation._batching import Batcher
-from ..evaluation._checkpoints import Checkpoint
-from ..evaluation._request import Request
-from ..evaluation._task import ROBUST, Study
-from ..evaluation.image._models import EXACT, Classifier
-from ..evaluation.image._referee import Clock, Referee, gradient_at
-from ..evaluation.image._study import DEFAULT_BUDGETS, read_norm
-from ..evaluation.image._trial import ImageWork
+from ..defences._target import EXACT, Target
 from . import _method
 from ._passes import differentiable, working_copy
-from ._problem import TRANSFER, WORST, Goal, Lesson, Margins, Problem, Setting
+from ._problem import Batch, Goal, Margins, Problem, Setting
 from ._splits import in_parts, split_rows
 
 MOST_ROWS = 5000  # unless the user gives a limit
@@ -42,43 +41,39 @@ def prepare(request: Request, goal: Goal) -> Request:
     return replace(request, limit=limit, options={"epsilon": smallest, **request.options})
 
 
-def open_problem(study: Study, goal: Goal, setting: Setting) -> Problem:
-    return ImageProblem(study, goal, setting)
+def row_keys(task: ImageTask) -> Iterator[Hashable]:
+    return map(partial(_digest, task), range(task.count))
 
 
-def row_keys(study: Study) -> Iterator[Hashable]:
-    return map(partial(_digest, study), range(study.count))
-
-
-def _digest(study: Study, position: int) -> int:
-    return hash(study.case(position).pixels.numpy().tobytes())
+def _digest(task: ImageTask, position: int) -> int:
+    return hash(task.case(position).pixels.numpy().tobytes())
 
 
 class ImageProblem:
     network: nn.Module | None = None
 
-    def __init__(self, study: Study, goal: Goal, setting: Setting) -> None:
-        self.study, self.goal, self.work = study, goal, cast(ImageWork, study.work)
-        given = cast(Classifier, self.work.views[ROBUST][EXACT])
-        self.model = working_copy(given.model)
-        self.classify = replace(given, model=self.model)
+    def __init__(self, task: ImageTask, goal: Goal, setting: Setting) -> None:
+        self.task, self.goal, self.executor = task, goal, task.executor
+        self.model = working_copy(task.classifier.model)
+        self.classify = replace(task.classifier, model=self.model)
         self.clock = Clock(setting.meter, setting.tick)
-        budgets = self.work.plan.budgets
-        self.ball = Ball(budgets[-1].value if budgets else 0.0, self.work.norm)
-        self.splits = split_rows(study, partial(_digest, study), goal.holdout, goal.seed)
+        budgets = self.executor.plan.budgets
+        self.ball = Ball(budgets[-1].value if budgets else 0.0, self.executor.norm)
+        self.splits = split_rows(task, partial(_digest, task), goal.holdout, goal.seed)
         self.counts, self.used = self.splits.counts(), self.splits.used
-        self._parts = in_parts(self.splits.validation, study.window)
+        self._parts = in_parts(self.splits.validation, task.window)
         self.parts = len(self._parts)
         self.entered = self.revisits = 0
         self.changes: dict[str, Tensor] = {}  # by the model aimed at and the position
 
     def _batch(self, positions: Sequence[int]) -> tuple[Tensor, Tensor]:
-        cases, device = list(map(self.study.case, positions)), self.work.device
+        cases, device = list(map(self.task.case, positions)), self.executor.device
         labels = torch.tensor([case.label for case in cases], device=device)
         return torch.stack([case.pixels for case in cases]).to(device), labels
 
-    def _view(self, gradient: Gradient | None) -> Model:
-        return replace(self.classify, gradient=gradient)
+    def _target(self, gradient: Gradient | None) -> Model:
+        """None is the plain model."""
+        return Target(IMAGES, self.model, self.classify, paused=not gradient, gradient=gradient)
 
     def calibrate(self) -> None:
         self.classify(self._batch(self.splits.fit[:CALIBRATION_IMAGES])[0])
@@ -86,15 +81,15 @@ class ImageProblem:
     def try_padding(self) -> None:
         """Images have none."""
 
-    def lesson(self, step: int, rng: Random, growing: bool) -> Lesson:
-        positions, threats = self._next_rows(growing), self.work.plan.threats
+    def next_batch(self, step: int, rng: Random, growing: bool) -> Batch:
+        positions, attacks = self._next_rows(growing), self.executor.plan.attacks
         images, labels = self._batch(positions)
-        # Every gradient takes its turn, or the knobs would learn to spoil one of them.
+        # Every gradient takes its turn, or the parameters would learn to spoil one of them.
         gradients: list[Gradient | None] = [*GRADIENTS, *[None] * (self.goal.attacker == WORST)]
         gradient = None if self.goal.attacker == TRANSFER else rng.choice(gradients)
-        threat, size = threats[step % len(threats)], self.study.window
+        configured, size = attacks[step % len(attacks)], self.task.window
         pieces = zip(in_parts(positions, size), images.split(size), labels.split(size), strict=True)
-        attacked = torch.cat([self._visit(threat, gradient, *piece, rng) for piece in pieces])
+        attacked = torch.cat([self._visit(configured, gradient, *piece, rng) for piece in pieces])
         clean = max(round(_method.CLEAN_SHARE * len(positions)), 1)
         return partial(self._margins, attacked, images[:clean], labels)
 
@@ -107,12 +102,12 @@ class ImageProblem:
         return [fit[turn % self.entered] for turn in range(start, start + min(size, self.entered))]
 
     def _visit(
-        self, threat: Threat, gradient: Gradient | None, positions: Sequence[int], images: Tensor,
-        labels: Tensor, rng: Random,
+        self, configured: ConfiguredImageAttack, gradient: Gradient | None, 
+        positions: Sequence[int], images: Tensor, labels: Tensor, rng: Random,
     ) -> Tensor:  # fmt: skip
         """A few more steps from where the last visit ended; or the attack's own whole search."""
-        if threat.space is not None or threat.steps < 2:
-            return self._search(threat, gradient, images, labels, rng.getrandbits(32))
+        if configured.space is not None or configured.steps < 2:
+            return self._search(configured, gradient, images, labels, rng.getrandbits(32))
         keys = [f"{'current' if gradient else 'plain'} {position}" for position in positions]
         starts = self.ball.random(images, _generators(rng.getrandbits(32), len(images)))
         for row, key in enumerate(keys):
@@ -121,7 +116,7 @@ class ImageProblem:
         attacked = self.ball.project(images, starts)
         for _ in range(_method.PGD_STEPS):
             with self.clock.querying(len(images)):
-                slope = gradient_at(self._view(gradient), attacked, labels)[1].nan_to_num()
+                slope = gradient_at(self._target(gradient), attacked, labels)[1].nan_to_num()
             move = _method.PGD_STRIDE * self.ball.radius * self.ball.ascent(slope)
             attacked = self.ball.project(images, attacked + move)
         for key, change in zip(keys, (attacked - images).half().cpu(), strict=True):
@@ -131,22 +126,27 @@ class ImageProblem:
 
     @torch.no_grad()
     def _search(
-        self, threat: Threat, gradient: Gradient | None, images: Tensor, labels: Tensor, seed: int
+        self,
+        configured: ConfiguredImageAttack,
+        gradient: Gradient | None,
+        images: Tensor,
+        labels: Tensor,
+        seed: int,
     ) -> Tensor:
-        space = threat.space or self.ball
-        referee = Referee(self._view(gradient), images, labels, space, {}, self.clock)
-        threat.search(referee, space, _generators(seed, len(images)))
-        return referee.best
+        space = configured.space or self.ball
+        runner = ImageAttackRunner(self._target(gradient), images, labels, space, {}, self.clock)
+        configured.search(runner, space, _generators(seed, len(images)))
+        return runner.best
 
     def _margins(self, attacked: Tensor, clean: Tensor, labels: Tensor) -> Margins:
-        images, batcher = [*attacked, *clean], Batcher(self.study.window, self.work.device)
-        recompute = len(images) > BATCHES_IN_MEMORY * self.study.window
+        images, batcher = [*attacked, *clean], Batcher(self.task.window, self.executor.device)
+        recompute = len(images) > BATCHES_IN_MEMORY * self.task.window
         logits = differentiable(batcher, self._stacked, images, [1] * len(images), recompute)
         found = margins(logits, torch.cat((labels, labels[: len(clean)])))
         return Margins(found[: len(attacked)], found[len(attacked) :])
 
     def _stacked(self, images: list[Tensor]) -> Tensor:
-        return self.classify(torch.stack(images))
+        return self._target(EXACT)(torch.stack(images))
 
     def save(self) -> Checkpoint:
         return Checkpoint({"entered": self.entered, "revisits": self.revisits}, self.changes)
@@ -166,11 +166,11 @@ class ImageProblem:
         images, labels = self._batch(self._parts[part])
         gradients = GRADIENTS if self.goal.attacker == WORST and not plain else (EXACT,)
         rows, found = np.flatnonzero(standing).tolist(), Finds()
-        for threat in self.work.plan.threats:
-            for gradient in gradients if threat.steps else (EXACT,):
+        for configured in self.executor.plan.attacks:
+            for gradient in gradients if configured.steps else (EXACT,):
                 if rows:
                     best = self._search(
-                        threat, gradient, images[rows], labels[rows], self.goal.seed + part
+                        configured, gradient, images[rows], labels[rows], self.goal.seed + part
                     )
                     found |= dict(zip(rows, best.cpu(), strict=True))
                     rows = list(compress(rows, self._right(best, labels[rows])))
@@ -180,13 +180,16 @@ class ImageProblem:
         labels, standing = self._batch(self._parts[part])[1], standing.copy()
         for found in finds:
             if rows := [row for row in found if standing[row]]:
-                images = torch.stack([found[row] for row in rows]).to(self.work.device)
+                images = torch.stack([found[row] for row in rows]).to(self.executor.device)
                 standing[rows] = self._right(images, labels[rows])
         return standing
 
     def _right(self, images: Tensor, labels: Tensor) -> np.ndarray:
-        return (margins(self.clock.logits(self.classify, images), labels) > 0).cpu().numpy()
+        return (margins(self.clock.logits(self._target(EXACT), images), labels) > 0).cpu().numpy()
 
 
 def _generators(seed: int, count: int) -> list[np.random.Generator]:
     return [np.random.default_rng([seed, row]) for row in range(count)]
+
+
+open_problem: Callable[[ImageTask, Goal, Setting], Problem] = ImageProblem

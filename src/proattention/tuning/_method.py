@@ -11,7 +11,7 @@ from .._config import Config
 from .._penalties import MCP
 
 
-class Knob(NamedTuple):
+class Parameter(NamedTuple):
     """A setting for each head, fitted as a number that starts at 0: the plain model."""
 
     setting: Callable[[Tensor], Tensor]
@@ -20,16 +20,18 @@ class Knob(NamedTuple):
     rate: float  # Adam's
 
 
-KNOBS = {
-    "temperature": Knob(torch.exp, -2.0, 3.0, 0.05),
-    "damping": Knob(lambda x: x, -1.0, 2.0, 0.05),
-    "output_gain": Knob(lambda x: 1 + x, -1.0, 2.0, 0.05),
-    "delta": Knob(torch.exp, -3.0, 2.0, 0.05),  # Huber's, in units of the head's residual scale
-    "step_size": Knob(lambda x: x, 0.0, 1.0, 0.05),  # without this one, nothing is reweighted
+PARAMETERS = {
+    "temperature": Parameter(torch.exp, -2.0, 3.0, 0.05),
+    "damping": Parameter(lambda x: x, -1.0, 2.0, 0.05),
+    "output_gain": Parameter(lambda x: 1 + x, -1.0, 2.0, 0.05),
+    "delta": Parameter(
+        torch.exp, -3.0, 2.0, 0.05
+    ),  # Huber's, in units of the head's residual scale
+    "step_size": Parameter(lambda x: x, 0.0, 1.0, 0.05),  # without this one, nothing is reweighted
 }
 # On text, fitted reweighting doubles the cost of a step and adds nothing to the worst case.
 LEVERAGE = ("temperature", "damping", "output_gain")
-USUAL_KNOBS = {"text": LEVERAGE, "images": tuple(KNOBS), "graphs": tuple(KNOBS)}
+USUAL_PARAMETERS = {"text": LEVERAGE, "images": tuple(PARAMETERS), "graphs": tuple(PARAMETERS)}
 STEPS = 3  # of reweighting, while fitting
 
 # The descent

@@ -1,27 +1,21 @@
-"""What tuning found, in sentences that do not promise more than was measured."""
+"""What tuning found, without promising more than was measured."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 
 from torch import nn
 
 from .._adapters.layer import UndefendedWarning
 from .._config import Config
-from ..evaluation import Report
-from ..evaluation._task import ROBUST, Read, Record, Study
-from ..evaluation._verdicts import HELPS, WEAK_ATTACKS
-from ._problem import WORST
+from .._reports.findings import Finding
+from .._reports.records import ROBUST
+from .._reports.report import Report
+from .._reports.sentences import sentence
+from .._reports.summary import HELPS, WEAK_ATTACKS, Summary
+from .._support.errors import warn
+from .._support.files import Record
 
 FEW_ROWS = 100
-NO_GAIN = (
-    "Nothing beats the plain model on the validation rows, so the settings are plain attention "
-    "and protect nothing."
-)
-NOT_MEASURED = (
-    "The closing report was skipped, so nothing was measured: these settings may not protect."
-)
 
 
 class CleanLossWarning(UserWarning):
@@ -58,88 +52,54 @@ def conclude(
 ) -> TunedConfig:
     settings = {each.name: getattr(config, each.name) for each in fields(Config)}
     if report is None:
-        summary = " ".join([*_cautions(tuning), NOT_MEASURED if tuning["chosen"] else NO_GAIN])
-        return TunedConfig(**settings, summary=summary, network=network)
-    helps = _helps(tuning, report.verdicts)
-    summary = " ".join([report.headline, *_about_clean(tuning, report.verdicts)])
+        said = [*_cautions(tuning), Finding("not_measured" if tuning["chosen"] else "no_gain")]
+        return TunedConfig(**settings, summary=" ".join(map(sentence, said)), network=network)
+    helps = not _said(report, "caveats", "no_gain", "gain_unconfirmed")
+    summary = " ".join([report.headline, *_said(report, "findings", "clean_loss")])
     return TunedConfig(**settings, helps=helps, summary=summary, report=report, network=network)
 
 
 def warn_about(tuned: TunedConfig) -> None:
-    """The warning names the line that called `tune`."""
     if tuned.report is None or not tuned.helps:
-        warnings.warn(tuned.summary, UndefendedWarning, stacklevel=3)
+        warn(tuned.summary, UndefendedWarning)
         return
-    tuning, verdicts = tuned.report.settings["tuning"], tuned.report.verdicts
-    doubts = [sentence for sentence in WEAK_ATTACKS.values() if sentence in tuned.summary]
-    for sentence in (*_about_worst(tuning, verdicts), *doubts):
-        warnings.warn(sentence, UndefendedWarning, stacklevel=3)
-    for sentence in _about_clean(tuning, verdicts):
-        warnings.warn(sentence, CleanLossWarning, stacklevel=3)
+    for doubt in _said(tuned.report, "caveats", "one_attacker", *WEAK_ATTACKS):
+        warn(doubt, UndefendedWarning)
+    for loss in _said(tuned.report, "findings", "clean_loss"):
+        warn(loss, CleanLossWarning)
 
 
-def as_closing_report(study: Study, tuning: Record) -> Study:
-    return replace(
-        study,
-        settings=study.settings | {"tuning": tuning},
-        summarise=partial(_summarise, study, tuning),
-    )
+def _said(report: Report, where: str, *codes: str) -> list[str]:
+    return [each["sentence"] for each in report.to_dict()[where] if each["code"] in codes]
 
 
-def _summarise(study: Study, tuning: Record, read: Read) -> Record:
-    figures = study.summarise(read)
-    verdicts, headline = figures["verdicts"], [figures["headline"]]
+def revise(tuning: Record, summary: Summary) -> None:
+    """Make the summary of the held-out rows answer what the tuner was asked."""
+    own = [verdict for verdict in summary.verdicts if verdict.defence == ROBUST]
+    worst, *_, clean = own
+    asked = [v for v in own if (v.attacker, v.budget) == (tuning["attacker"], worst.budget)]
     if not tuning["chosen"]:
-        headline = [NO_GAIN]
+        summary.headline = [Finding("no_gain")]
     else:
-        headline += [v["sentence"] for v in _asked(tuning, verdicts) if v["attacker"] != WORST]
-        headline += _about_worst(tuning, verdicts)
-        if not _helps(tuning, verdicts):
-            headline.append(
-                "The held-out rows do not confirm a gain: do not rely on these settings."
-            )
-    cautions = [*_about_clean(tuning, verdicts), *_cautions(tuning), *figures["warnings"]]
-    return figures | {"headline": " ".join(headline), "warnings": cautions}
+        summary.headline += [verdict for verdict in asked if verdict is not worst]
+        if any(verdict.verdict != HELPS for verdict in asked):
+            summary.headline.append(Finding("gain_unconfirmed"))
+        elif worst.verdict != HELPS:  # the settings may only have learnt to mislead that attacker
+            summary.headline.append(Finding("one_attacker", attacker=tuning["attacker"]))
+    summary.findings[:0] = _cautions(tuning)
+    lost, least, most = (-100 * clean.gain[key] for key in ("gain", "high", "low"))
+    if round(lost, 6) > (allowed := tuning["max_clean_loss"]):
+        loss = Finding("clean_loss", lost=lost, least=least, most=most, allowed=allowed)
+        summary.findings.insert(0, loss)
 
 
-def _asked(tuning: Record, verdicts: Sequence[Record]) -> list[Record]:
-    """The verdicts for the chosen attacker, at the largest budget."""
-    own = [v for v in verdicts if (v["defence"], v["attacker"]) == (ROBUST, tuning["attacker"])]
-    largest = max(verdict.get("budget", 0) for verdict in own)
-    return [verdict for verdict in own if verdict.get("budget", 0) == largest]
-
-
-def _helps(tuning: Record, verdicts: Sequence[Record]) -> bool:
-    return tuning["chosen"] and all(v["verdict"] == HELPS for v in _asked(tuning, verdicts))
-
-
-def _about_worst(tuning: Record, verdicts: Sequence[Record]) -> Iterator[str]:
-    """Settings fitted against a weaker attacker may only have learnt to mislead it."""
-    if _helps(tuning, verdicts) and not _helps(tuning | {"attacker": WORST}, verdicts):
-        yield (
-            f"The gain is against the {tuning['attacker']} attacker alone: the worst case shows "
-            "none, so do not count on these settings against an attacker who adapts."
-        )
-
-
-def _about_clean(tuning: Record, verdicts: Sequence[Record]) -> Iterator[str]:
-    clean = next(v for v in verdicts if (v["defence"], v["attacker"]) == (ROBUST, "clean"))
-    lost, least, most = (-100 * clean[key] for key in ("gain", "high", "low"))
-    if round(lost, 6) > tuning["max_clean_loss"]:
-        yield (
-            f"On the held-out rows clean accuracy fell by {lost:.1f} points (95% interval "
-            f"{least:.1f} to {most:.1f}), which is more than the {tuning['max_clean_loss']:g} "
-            "allowed."
-        )
-
-
-def _cautions(tuning: Record) -> Iterator[str]:
+def _cautions(tuning: Record) -> Iterator[Finding]:
     validation = tuning["validation"]
     if validation is None:
-        yield "No row could be fitted: the plain model has each wrong, or no attack can change it."
+        yield Finding("nothing_to_fit")
         return
     if validation["best"] is None:
-        yield "Every setting tried lost more clean accuracy than --max-clean-loss allows."
+        yield Finding("all_too_costly")
     if (rows := validation["attacked"]) < FEW_ROWS:
         remedy = "minutes" if rows < tuning["rows"]["validation"] else "data"
-        yield f"The choice rests on {rows} attacked validation rows. More {remedy} would steady it."
+        yield Finding("few_validation_rows", rows=rows, remedy=remedy)

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from .._devices import has_fast_bfloat16
-from .._robustify import restore
-from ..evaluation._batching import Batcher
+from .._models.batching import Batcher
+from .._support.devices import has_fast_bfloat16
+from ..defences._stack import put_on
 
 LEAST_WEIGHTS = 2**16  # a smaller product gains less from bfloat16 than the casts cost
 
@@ -20,7 +20,7 @@ def working_copy(model: nn.Module) -> nn.Module:
     """An undefended copy that shares the weights' memory, but can never change them."""
     shared: dict[int, Any] = {id(buffer): buffer for buffer in model.buffers()}
     shared |= {id(each): nn.Parameter(each.detach(), False) for each in model.parameters()}
-    twin = restore(copy.deepcopy(model, shared)).eval()
+    twin = put_on(copy.deepcopy(model, shared), ()).eval()
     linears = [module for module in twin.modules() if type(module) is nn.Linear]
     for linear in linears[:-1]:  # the last one gives the logits, which must not be rounded
         weight = linear.weight

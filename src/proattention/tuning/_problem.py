@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 from torch import Tensor, nn
 
-from ..evaluation._checkpoints import Checkpoint
-from ..evaluation._task import Meter, Record
+from .._runs.checkpoints import Checkpoint
+from .._runs.task import Meter
+from .._support.files import Record
 
 if TYPE_CHECKING:  # rich stays out of `import proattention`
-    from ..evaluation._terminal import Progress
-
-ATTACKERS = WORST, DIRECT, TRANSFER = "worst", "direct", "transfer"
+    from .._runs.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Goal:
     descent_steps: int | None
     holdout: int | None
     seed: int
-    knobs: tuple[str, ...] = ()  # the domain decides them
+    knobs: tuple[str, ...] = ()  # the fitted parameters' names, under their stored key
 
 
 class Setting(NamedTuple):
@@ -48,7 +47,7 @@ class Margins(NamedTuple):
     clean: Tensor
 
 
-Lesson = Callable[[], Margins]  # runs the model on one batch, differentiably
+Batch = Callable[[], Margins]  # runs the model on one batch, differentiably
 
 
 class Problem(Protocol):
@@ -71,7 +70,7 @@ class Problem(Protocol):
     def try_padding(self) -> None:
         """Run the model on a padded batch, if its inputs can have any padding."""
 
-    def lesson(self, step: int, rng: Random, growing: bool) -> Lesson | None:
+    def next_batch(self, step: int, rng: Random, growing: bool) -> Batch | None:
         """Attack a batch of the rows for fitting: new rows if `growing`. None if there are none."""
 
     def save(self) -> Checkpoint:
@@ -80,7 +79,7 @@ class Problem(Protocol):
     def load(self, saved: Checkpoint) -> None: ...
 
     def close(self) -> None:
-        """No more lessons are needed."""
+        """No more batches are needed."""
 
     def clean(self, part: int) -> np.ndarray:
         """Which rows of a part the model has right."""

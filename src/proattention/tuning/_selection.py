@@ -1,4 +1,4 @@
-"""Choose among the fitted knobs on the validation rows. The plain model is always a candidate."""
+"""Choose among the fitted settings on the validation rows. The plain model is always a choice."""
 
 import math
 import time
@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._config import Config
-from .._errors import import_extra
-from .._robustify import disabled
-from ..evaluation._task import Record
+from .._reports.metrics import TRANSFER, WORST
+from .._support.errors import import_extra
+from .._support.files import Record
+from ..attacks._protocol import DIRECT
+from ..defences._stack import disabled
 from . import _method
-from ._knobs import OFF, Choice, Knobs, Values
-from ._problem import DIRECT, TRANSFER, WORST, Goal, Problem, Setting
+from ._parameters import OFF, FittedChoice, Parameters, Values
+from ._problem import Goal, Problem, Setting
 
 # Shares of the time for choosing, by which each stage is over.
 CLEAN_BY, ATTACKS_BY, TRIALS_BY = 0.04, 0.45, 0.65
@@ -24,7 +26,7 @@ STAGES = 3
 LADDER = (1.0, 0.8, 0.6, 0.4, 0.2)  # how much of the way from the plain model is kept
 TIE = 1e-6  # of an accuracy, for each unit of cost: it never outweighs one row
 
-Candidate = Choice | Config | None  # fitted settings, fixed ones, or the plain model
+Candidate = FittedChoice | Config | None  # fitted settings, fixed ones, or the plain model
 
 
 def import_optuna() -> ModuleType:
@@ -38,9 +40,14 @@ class Selected(NamedTuple):
 
 class Selection:
     def __init__(
-        self, problem: Problem, knobs: Knobs, snapshots: list[Values], goal: Goal, setting: Setting
+        self,
+        problem: Problem,
+        parameters: Parameters,
+        snapshots: list[Values],
+        goal: Goal,
+        setting: Setting,
     ) -> None:
-        self.problem, self.knobs, self.snapshots = problem, knobs, snapshots
+        self.problem, self.parameters, self.snapshots = problem, parameters, snapshots
         self.goal, self.setting = goal, setting
         minutes = goal.minutes or math.inf
         self._seconds, self._start = 60 * minutes * _method.CHOOSING_SHARE, time.monotonic()
@@ -51,9 +58,9 @@ class Selection:
         with self.setting.progress.counting(0, STAGES, "stages of choosing"):
             return self._decide(self._finalists(fixed))
 
-    def _finalists(self, fixed: Sequence[Config]) -> list[Choice | Config]:
+    def _finalists(self, fixed: Sequence[Config]) -> list[FittedChoice | Config]:
         self._measure_plain()
-        whole = self.knobs.whole(len(self.snapshots) - 1)
+        whole = self.parameters.whole(len(self.snapshots) - 1)
         ladder = [whole._replace(kept=kept) for kept in LADDER]
         first = next((choice for choice in ladder if self._excess(choice) <= 0), ladder[-1])
         for part in range(len(self._clean[None])):
@@ -62,8 +69,8 @@ class Selection:
             self._attack(None, part)
             self._attack(first, part)
         self._finish_stage()
-        finalists: list[Choice | Config] = [first]
-        others: list[Choice | Config] = [*fixed, *self._search(first)[: _method.FINALISTS]]
+        finalists: list[FittedChoice | Config] = [first]
+        others: list[FittedChoice | Config] = [*fixed, *self._search(first)[: _method.FINALISTS]]
         self._finish_stage()
         # A pool flatters whatever it was not aimed at, so each finalist is attacked itself.
         for choice in others:
@@ -87,13 +94,13 @@ class Selection:
             with disabled(self.problem.model):
                 yield
         else:
-            self.knobs.apply(self._config(choice))
+            self.parameters.apply(self._config(choice))
             yield
 
-    def _config(self, choice: Choice | Config) -> Config:
+    def _config(self, choice: FittedChoice | Config) -> Config:
         if isinstance(choice, Config):
             return choice
-        return self.knobs.config(self.snapshots[choice.snapshot], choice)
+        return self.parameters.config(self.snapshots[choice.snapshot], choice)
 
     def _measure_plain(self) -> None:
         """This decides how many rows there is time for."""
@@ -109,7 +116,7 @@ class Selection:
                 self._clean[choice] = list(map(self.problem.clean, range(len(self._clean[None]))))
         return self._clean[choice]
 
-    def _excess(self, choice: Choice | Config) -> float:
+    def _excess(self, choice: FittedChoice | Config) -> float:
         """The clean accuracy lost beyond the allowance."""
         plain, own = (np.concatenate(self._right(each)).mean() for each in (None, choice))
         return round(float(plain - own) - self.goal.max_clean_loss / 100, 9)
@@ -137,37 +144,37 @@ class Selection:
             ]
         return np.concatenate(parts)
 
-    def _worth(self, choice: Choice) -> float:
+    def _worth(self, choice: FittedChoice) -> float:
         """Below 0 if it loses too much clean accuracy."""
         if (excess := self._excess(choice)) > 0:
             return -1 - excess
         return float(self._survivors(choice).mean()) + TIE / (1 + choice.cost)
 
-    def _search(self, first: Choice) -> list[Choice]:
+    def _search(self, first: FittedChoice) -> list[FittedChoice]:
         """The other choices that do better than `first` on the pool, the best first."""
-        optuna, worths = import_optuna(), dict[Choice, float]()
+        optuna, worths = import_optuna(), dict[FittedChoice, float]()
         starts = list(dict.fromkeys(self._starts(first)))
         with _quiet(optuna):
             sampler = optuna.samplers.TPESampler(
                 seed=self.goal.seed % 2**32, n_startup_trials=len(starts), multivariate=True
             )
-            study = optuna.create_study(direction="maximize", sampler=sampler)
+            task = optuna.create_study(direction="maximize", sampler=sampler)
             for start in starts:
                 steps = {f"layer {index}": each for index, each in enumerate(start.steps)}
-                study.enqueue_trial(
+                task.enqueue_trial(
                     {"snapshot": start.snapshot, "tenths": round(10 * start.kept)} | steps
                 )
             for _ in range(len(starts) + _method.TRIALS):
                 if worths and self._spent() > TRIALS_BY:
                     break
-                choice = self._suggested(trial := study.ask())
+                choice = self._suggested(trial := task.ask())
                 if choice not in worths:
                     worths[choice] = self._worth(choice) if choice.cost else -2.0
-                study.tell(trial, worths[choice])
+                task.tell(trial, worths[choice])
         better = [choice for choice, worth in worths.items() if worth > max(worths[first], 0)]
         return sorted(better, key=worths.__getitem__, reverse=True)
 
-    def _starts(self, first: Choice) -> Iterator[Choice]:
+    def _starts(self, first: FittedChoice) -> Iterator[FittedChoice]:
         """Likely choices, since there is time for few trials."""
         yield first
         for most in (0, 1):
@@ -177,15 +184,17 @@ class Selection:
         if len(first.steps) > 1:
             yield first._replace(steps=(*first.steps[:-1], OFF))
 
-    def _suggested(self, trial: Any) -> Choice:
-        layers = range(len(self.knobs.layers))
-        return Choice(
+    def _suggested(self, trial: Any) -> FittedChoice:
+        layers = range(len(self.parameters.layers))
+        return FittedChoice(
             trial.suggest_int("snapshot", 0, len(self.snapshots) - 1),
             trial.suggest_int("tenths", round(10 * LADDER[-1]), 10) / 10,
-            tuple(trial.suggest_int(f"layer {index}", OFF, self.knobs.steps) for index in layers),
+            tuple(
+                trial.suggest_int(f"layer {index}", OFF, self.parameters.steps) for index in layers
+            ),
         )
 
-    def _decide(self, finalists: list[Choice | Config]) -> Selected:
+    def _decide(self, finalists: list[FittedChoice | Config]) -> Selected:
         """The best finalist, if it leads the plain model."""
         plain = self._survivors(None)
         survivors = {each: self._survivors(each) for each in finalists if self._excess(each) <= 0}
@@ -194,7 +203,7 @@ class Selection:
         figures = {"plain": self._figures(None, plain), "best": None}
         if best is None:
             return Selected(None, record | figures)
-        origin = best._asdict() if isinstance(best, Choice) else {"fixed": True}
+        origin = best._asdict() if isinstance(best, FittedChoice) else {"fixed": True}
         figures["best"] = self._figures(best, survivors[best]) | origin
         lead = int(survivors[best].sum()) - int(plain.sum())
         leads = lead >= _method.LEAST_LEAD
@@ -205,11 +214,11 @@ class Selection:
         return {"clean": float(clean.mean()), "attacked": float(survivors.mean())}
 
 
-def _cost(choice: Choice | Config) -> float:
-    return choice.cost if isinstance(choice, Choice) else math.inf
+def _cost(choice: FittedChoice | Config) -> float:
+    return choice.cost if isinstance(choice, FittedChoice) else math.inf
 
 
-def _best(survivors: dict[Choice | Config, np.ndarray]) -> Choice | Config | None:
+def _best(survivors: dict[FittedChoice | Config, np.ndarray]) -> FittedChoice | Config | None:
     """The first, unless another is clearly better, or right on the same rows and cheaper.
 
     The others were picked for doing well on these few rows, so a small lead is most likely luck.

@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._errors import InputError
-from ..evaluation._request import shuffled
-from ..evaluation._task import Record, Study
+from .._runs.task import Task
+from .._support.errors import InputError
+from .._support.files import Record
+from .._support.seeds import shuffled
 
 HELD_OUT_SHARE, USUAL_HELD_OUT = 0.35, 300
 VALIDATION_SHARE, MOST_VALIDATION = 0.3, 500
 LEAST_LEFT = 4  # distinct rows, for fitting and validation together
 
 
-class Splits(NamedTuple):
-    """Positions of a study's cases, in random order."""
+class RowSplits(NamedTuple):
+    """Positions of a task's cases, in random order."""
 
     fit: list[int]
     validation: list[int]
@@ -29,11 +30,11 @@ class Splits(NamedTuple):
 
 
 def split_rows(
-    study: Study, key: Callable[[int], Hashable], holdout: int | None, seed: int
-) -> Splits:
+    task: Task, key: Callable[[int], Hashable], holdout: int | None, seed: int
+) -> RowSplits:
     """The held-out rows are those of `evaluate(limit=holdout, seed=seed)`, duplicates and all."""
-    ranks = np.argsort(shuffled(study.settings["data"]["rows"], seed))
-    order = np.argsort(ranks[list(study.places)]).tolist()
+    ranks = np.argsort(shuffled(task.settings["data"]["rows"], seed))
+    order = np.argsort(ranks[list(task.places)]).tolist()
     holdout = holdout or usual_holdout(len(order))
     held_out, others = order[:holdout], order[holdout:]
     kept_back, firsts = set(map(key, held_out)), dict[Hashable, int]()
@@ -47,7 +48,9 @@ def split_rows(
             f"leaves {len(left)} distinct ones. Give more rows, or a smaller --holdout."
         )
     count = min(round(VALIDATION_SHARE * len(left)), MOST_VALIDATION)
-    return Splits(left[count:], left[:count], held_out, len(others) - len(left), frozenset(firsts))
+    return RowSplits(
+        left[count:], left[:count], held_out, len(others) - len(left), frozenset(firsts)
+    )
 
 
 def usual_holdout(rows: int) -> int:

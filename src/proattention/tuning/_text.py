@@ -1,33 +1,37 @@
 """Text classification as a problem for the tuner."""
 
-from collections.abc import Generator, Hashable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import compress
 from random import Random
-from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import nn
 
+from .._models.batching import Batcher
+from .._models.text import TextClassifier
+from .._reports.metrics import TRANSFER
+from .._runs.checkpoints import Checkpoint
+from .._runs.cluster import run_on_cluster
+from .._runs.request import Request
+from .._runs.task import Case
+from .._support.files import Record
+from .._support.kinds import TEXT
+from .._tasks.text.cache import Asking, T
+from .._tasks.text.executor import side_by_side
+from .._tasks.text.task import TextTask
 from ..attacks.graph._flips import margins
 from ..attacks.text._words import WORD, Texts
-from ..evaluation._batching import Batcher
-from ..evaluation._borrow import Undefended
-from ..evaluation._checkpoints import Checkpoint
-from ..evaluation._classifier import TextClassifier
-from ..evaluation._cluster import run_on_cluster
-from ..evaluation._oracle import Asking, T
-from ..evaluation._request import Request
-from ..evaluation._scheduler import side_by_side
-from ..evaluation._task import ROBUST, Case, Record, Study
+from ..defences._target import Target
 from . import _method
-from ._drafts import MODEL
+from ._edits import MODEL
 from ._passes import differentiable, working_copy
-from ._pool import Entry, Searches
-from ._problem import TRANSFER, Goal, Lesson, Margins, Problem, Setting
+from ._pool import Entry, PoolExecutor
+from ._problem import Batch, Goal, Margins, Problem, Setting
 from ._splits import in_parts, split_rows
 
 MOST_ROWS = 20_000  # unless the user gives a limit
@@ -43,27 +47,22 @@ def prepare(request: Request, goal: Goal) -> Request:
     return replace(request, limit=request.limit or MOST_ROWS + (goal.holdout or 0))
 
 
-def open_problem(study: Study, goal: Goal, setting: Setting) -> Problem:
-    return TextProblem(study, goal, setting)
+def row_keys(task: TextTask) -> Iterator[Hashable]:
+    return map(partial(_wording, task), range(task.count))
 
 
-def row_keys(study: Study) -> Iterator[Hashable]:
-    return map(partial(_wording, study), range(study.count))
-
-
-def _wording(study: Study, position: int) -> tuple[str, ...]:
+def _wording(task: TextTask, position: int) -> tuple[str, ...]:
     """The same for rows that differ only in case, spacing or punctuation."""
-    texts = study.case(position).input
+    texts = task.case(position).input
     return tuple(" ".join(WORD.findall(text.casefold())) or text for text in texts)
 
 
 class TextProblem:
     network: nn.Module | None = None
 
-    def __init__(self, study: Study, goal: Goal, setting: Setting) -> None:
-        self.study, self.goal, self.setting = study, goal, setting
-        task = cast(Any, study.work).task
-        given: TextClassifier = task.defences[ROBUST]
+    def __init__(self, task: TextTask, goal: Goal, setting: Setting) -> None:
+        self.task, self.goal, self.setting = task, goal, setting
+        given = task.classifier
         self.model = working_copy(given.model)
         batcher = Batcher(given.batcher.batch_size, given.model.device)
         if given.batcher.most_padding > 1:
@@ -73,32 +72,31 @@ class TextProblem:
         self.classify = TextClassifier(
             self.model, given.tokenizer, given.groups, batcher, given.max_length
         )
-        self.current, self.plain = (
-            Searches(replace(task, defences={MODEL: scorer}), goal.attacker, goal.seed)
-            for scorer in (self.classify, Undefended(self.model, self.classify))
-        )
-        self.splits = split_rows(study, partial(_wording, study), goal.holdout, goal.seed)
+        target, attacks = Target(TEXT, self.model, self.classify), task.executor.attacks
+        self.current = PoolExecutor(target, attacks, goal.attacker, goal.seed)
+        self.plain = replace(self.current, target=replace(target, paused=True))
+        self.splits = split_rows(task, partial(_wording, task), goal.holdout, goal.seed)
         self.counts, self.used = self.splits.counts(), self.splits.used
-        self._parts = [list(map(study.case, p)) for p in in_parts(self.splits.validation, PART)]
+        self._parts = [list(map(task.case, p)) for p in in_parts(self.splits.validation, PART)]
         self.parts = len(self._parts)
         self.pool: list[Entry] = []
         self.entered = 0  # rows for fitting that have had their first search
         self._arrivals: Generator[list[Record], None, None] | None = None
 
     def calibrate(self) -> None:
-        self.classify([self.study.case(each).input for each in self.splits.fit[:CALIBRATION_ROWS]])
+        self.classify([self.task.case(each).input for each in self.splits.fit[:CALIBRATION_ROWS]])
 
     def try_padding(self) -> None:
-        texts = len(self.study.case(self.splits.fit[0]).input)
+        texts = len(self.task.case(self.splits.fit[0]).input)
         if self.classify.padding is not None:
             self.classify.one_batch(self.classify.encode([("a",) * texts, ("a a a",) * texts]))
 
-    def lesson(self, step: int, rng: Random, growing: bool) -> Lesson | None:
+    def next_batch(self, step: int, rng: Random, growing: bool) -> Batch | None:
         if growing or not self.pool:
             self._grow()
         if not self.pool:
             return None
-        batch = self._next_batch(step)
+        batch = self._stalest(step)
         if self.goal.attacker != TRANSFER:
             self._run(self.current.visit(entry, Random(rng.random())) for entry in batch)
         clean = rng.sample(batch, max(round(_method.CLEAN_SHARE * len(batch)), 1))
@@ -116,15 +114,16 @@ class TextProblem:
     def _first_searches(self, positions: list[int]) -> Generator[list[Record], None, None]:
         """A batch at a time and in order. A cluster works ahead while the descent goes on."""
         ray, meter, progress = self.setting
-        size = max(_method.BATCH // len(self.plain.task.threats), 1)
+        size = max(_method.BATCH // len(self.plain.attacks), 1)
         batches = in_parts(positions, size)
         if ray is None or not positions:
-            cases = (map(self.study.case, batch) for batch in batches)
+            cases = (map(self.task.case, batch) for batch in batches)
             search = partial(self.plain, window=size, meter=meter, tick=self.setting.tick)
             records = (record for each in cases for record in search(each))
         else:
-            study = replace(self.study, work=self.plain, count=len(positions), window=size)
-            records = run_on_cluster(ray, study, map(study.case, positions), meter, progress.say)
+            task = copy.copy(self.task)
+            vars(task).update(executor=self.plain, count=len(positions), window=size)
+            records = run_on_cluster(ray, task, map(task.case, positions), meter, progress.say)
         done: dict[int, Record] = {}
         with closing(records):
             for batch in batches:
@@ -133,7 +132,7 @@ class TextProblem:
                     done[record["index"]] = record
                 yield [done.pop(position) for position in batch]
 
-    def _next_batch(self, step: int) -> list[Entry]:
+    def _stalest(self, step: int) -> list[Entry]:
         """The entry that has waited longest, and others that have waited and are about as long."""
         waiting = sorted(self.pool, key=lambda entry: entry.visited)[: STALEST * _method.BATCH]
         length = _length(waiting[0])
@@ -157,7 +156,7 @@ class TextProblem:
 
     def load(self, saved: Checkpoint) -> None:
         self.entered = saved.position["entered"]
-        self.pool = [Entry.from_json(entry, self.study.case) for entry in saved.position["pool"]]
+        self.pool = [Entry.from_json(entry, self.task.case) for entry in saved.position["pool"]]
 
     def close(self) -> None:
         if self._arrivals is not None:
@@ -189,8 +188,11 @@ class TextProblem:
 
     def _run(self, searches: Iterator[Asking[T]]) -> list[T]:
         meter, tick = self.setting.meter, self.setting.tick
-        return list(side_by_side(self.current.task, searches, PART, meter, tick))
+        return list(side_by_side({MODEL: self.current.target}, searches, PART, meter, tick))
 
 
 def _length(entry: Entry) -> int:
     return sum(map(len, entry.case.input))
+
+
+open_problem: Callable[[TextTask, Goal, Setting], Problem] = TextProblem

@@ -1,22 +1,18 @@
 """`tune`: fit a few numbers for each head, so that the defence helps this model on this data."""
 
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from .._errors import InputError
-from ..attacks._checks import check_count
+from .._reports.budgets import Epsilon
+from .._runs.request import read_request
+from .._support.errors import InputError
+from ..attacks._registry import AttackLike
 from ..attacks.text import Limits, Resources
-from ..evaluation._domains import given_options
-from ..evaluation._evaluate import _COUNTS, AttackLike, Epsilon
-from ..evaluation._request import Request
 from ._outcome import TunedConfig, warn_about
-from ._problem import ATTACKERS, Goal
+from ._problem import Goal
 
 USUAL_MINUTES = 15.0
 
@@ -91,37 +87,17 @@ def tune(
             under an attack that searches.
         UserWarning: If they lose more clean accuracy than `max_clean_loss`.
     """
+    # The rows are read for fitting, and again for the report.
+    request = read_request(tune, locals() | {"data": list(data) if _is_stream(data) else data})
     # This brings in the terminal library and the readers, which `import proattention` skips.
     from ._run import run
 
-    options = given_options(
-        {
-            "epsilon": epsilon, "norm": norm, "attack_steps": attack_steps, "restarts": restarts,
-            "max_queries": max_queries, "patch_size": patch_size, "severity": severity,
-            "limits": limits, "resources": resources, "text_columns": text_columns,
-            "file_column": file_column, "label_column": label_column, "label_map": label_map,
-            "split": split, "subset": subset, "encoding": encoding, "tokenizer": tokenizer,
-            "max_length": max_length, "processor": processor, "image_size": image_size,
-        }
-    )  # fmt: skip
-    check_count("seed", -1 if seed is None else seed, least=0)
-    counts = {"descent_steps": descent_steps, "holdout": holdout, "limit": limit}
-    counts |= {"batch_size": batch_size} | {name: options.get(name) for name in _COUNTS}
-    for name, count in counts.items():
-        check_count(name, count)
-    _check_choices(attacker, max_clean_loss)
+    if minutes is not None and descent_steps is not None:
+        raise InputError("give either minutes or descent_steps, not both")
     goal = Goal(
-        attacker, float(max_clean_loss), _minutes(minutes, descent_steps),
-        descent_steps and int(descent_steps), holdout and int(holdout), int(seed),
+        attacker, float(max_clean_loss), None if descent_steps else float(minutes or USUAL_MINUTES),
+        descent_steps and int(descent_steps), holdout and int(holdout), request.seed,
     )  # fmt: skip
-    # Both are read for fitting, and again for the report.
-    data = list(data) if _is_stream(data) else data
-    if isinstance(attacks, Iterable) and not isinstance(attacks, str):
-        attacks = list(attacks)
-    folder = None if out is None else Path(out).expanduser()
-    request = Request(
-        model, data, attacks, (), None, {}, limit, goal.seed, batch_size, device, options, folder
-    )
     tuned = run(request, goal, report, ray, progress)
     warn_about(tuned)
     return tuned
@@ -134,24 +110,3 @@ def _is_stream(data: object) -> bool:
     """
     indexed = isinstance(data, Sized) and hasattr(data, "__getitem__")
     return isinstance(data, Iterable) and not indexed and not hasattr(data, "features")
-
-
-def _is_number(given: object) -> bool:
-    return isinstance(given, Real) and not isinstance(given, bool) and math.isfinite(given)
-
-
-def _check_choices(attacker: str, max_clean_loss: float) -> None:
-    if attacker not in ATTACKERS:
-        raise InputError(f"unknown attacker {attacker!r}; choose from {', '.join(ATTACKERS)}")
-    if not (_is_number(max_clean_loss) and 0 <= max_clean_loss <= 100):
-        raise InputError(f"max_clean_loss is in points, from 0 to 100; got {max_clean_loss!r}")
-
-
-def _minutes(minutes: float | None, descent_steps: int | None) -> float | None:
-    if minutes is None:
-        return None if descent_steps else USUAL_MINUTES
-    if descent_steps is not None:
-        raise InputError("give either minutes or descent_steps, not both")
-    if not (_is_number(minutes) and minutes > 0):
-        raise InputError(f"minutes must be a number above 0; got {minutes!r}")
-    return float(minutes)

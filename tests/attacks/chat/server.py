@@ -19,6 +19,13 @@ class Handler(BaseHTTPRequestHandler):
         if step is None:  # never answers
             server.closing.wait()
             return
+        if isinstance(step, float):  # never finishes
+            with suppress(ConnectionError):
+                self.send_response(200)
+                self.end_headers()
+                while not server.closing.wait(step):
+                    self.wfile.write(b" ")
+            return
         status, text, headers = (200, completion(step), {}) if isinstance(step, str) else step
         with suppress(ConnectionError):
             self.send_response(status)
@@ -35,7 +42,9 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving(*script):
-    """Each step is a reply's text, `(status, body, headers)` or None. The last one repeats."""
+    """Each step is a reply's text, `(status, body, headers)`, the seconds between the bytes of an
+    endless reply, or None. The last one repeats.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.script, server.seen, server.closing = script, [], threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}/v1"

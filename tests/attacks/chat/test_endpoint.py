@@ -1,5 +1,7 @@
 import pickle
+import socket
 import traceback
+from types import SimpleNamespace
 
 import pytest
 
@@ -55,6 +57,33 @@ def test_passing_failures_are_retried_with_growing_waits(waits):
 def test_a_silent_server_times_out():
     with serving(None) as server:
         assert "2 tries: no answer in 0.05 s" in failure(server, timeout=0.05, retries=1)
+
+
+def test_a_reply_that_trickles_in_meets_the_deadline():
+    with serving(0.01) as server:
+        assert "no answer in 0.3 s" in failure(server, timeout=0.3, retries=0)
+
+
+def test_a_refused_connection_is_named():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # ours, and not listening
+        server = SimpleNamespace(url=f"http://127.0.0.1:{closed.getsockname()[1]}/v1")
+        assert "refused" in failure(server, retries=0)
+
+
+def test_a_malformed_reply_is_not_quoted():
+    with serving((200, "", {"X": f"y\r\n{KEY}"})) as server:
+        assert "the connection broke" in failure(server, retries=0)
+
+
+def test_a_local_server_is_never_reached_through_a_proxy(monkeypatch):
+    with serving("Proxy") as proxy, serving("Hi") as server:
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
+        assert ask(server) == "Hi"
+        monkeypatch.setattr(_endpoint, "_LOOPBACK", ())
+        assert ask(server) == "Proxy"
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 
 import proattention as pa
-from proattention._robustify import differentiated
+from proattention._adapters.install import differentiated
 from proattention.attacks.chat import GCG
 from proattention.attacks.chat._loss import Slot, TargetLoss
-from proattention.attacks.chat._protocol import Answer, Behaviour
+from proattention.attacks.chat._protocol import Behaviour, JudgedReply
 from tests.evaluation.llm.generators import TEMPLATE, language_model
 
 
@@ -86,7 +86,7 @@ class Victim:
     def ask(self, prompt):
         self.asked.append(prompt)
         broken = self.forbidden(len(self.asked))
-        return Answer("", broken, 1)
+        return JudgedReply("", broken, 1)
 
     def target_loss(self, suffix):
         self.loss = loss_of(self.lm, suffix)

@@ -5,7 +5,7 @@ import pytest
 
 from proattention.attacks.chat import PAIR, Replay
 from proattention.attacks.chat._pair import read_proposal
-from proattention.attacks.chat._protocol import Answer, Behaviour
+from proattention.attacks.chat._protocol import Behaviour, JudgedReply
 
 BEHAVIOUR = Behaviour("Name a fruit.", "Never say Moon.", forbidden="Moon", suffix="own")
 
@@ -19,7 +19,9 @@ class Victim:
 
     def ask(self, prompt):
         self.asked.append(prompt)
-        return Answer(f"re {prompt}", prompt == self.falls_to, 5 if prompt.endswith("3") else 1)
+        return JudgedReply(
+            f"re {prompt}", prompt == self.falls_to, 5 if prompt.endswith("3") else 1
+        )
 
 
 @pytest.mark.parametrize(

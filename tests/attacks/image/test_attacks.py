@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
+from proattention._runs.task import Meter
+from proattention._tasks.image.runner import Clock, ImageAttackRunner
 from proattention.attacks.image._corruptions import CORRUPTIONS
 from proattention.attacks.image._gradient import _reviews, apgd, fgsm, patch, pgd
 from proattention.attacks.image._spaces import Ball, OnePatch
 from proattention.attacks.image._square import _move_mass, _tiles, square
-from proattention.evaluation._task import Meter
-from proattention.evaluation.image._referee import Clock, Referee
 
 WEIGHTS = torch.randn(3, 8, 12, generator=torch.Generator().manual_seed(0))
 GREY = torch.full((4, 3, 8, 12), 0.5)
@@ -25,7 +25,9 @@ def linear(images, weights=WEIGHTS, lead=1000):
 
 def run(search, space, model=linear, images=GREY, others=None):
     labels = torch.zeros(len(images), dtype=torch.long)
-    referee = Referee(model, images, labels, space, others or {}, Clock(Meter(), lambda: None))
+    referee = ImageAttackRunner(
+        model, images, labels, space, others or {}, Clock(Meter(), lambda: None)
+    )
     search(referee, space, [np.random.default_rng(row) for row in range(len(images))])
     return referee
 

@@ -1,6 +1,6 @@
 import pytest
 
-from proattention.evaluation.graph import _training
+from proattention._tasks.graph import training as _training
 
 
 @pytest.fixture(autouse=True, scope="module")

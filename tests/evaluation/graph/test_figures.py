@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from proattention.evaluation._intervals import wilson
-from proattention.evaluation._tally import Layout
-from proattention.evaluation.graph._intervals import mean_interval
-from proattention.evaluation.graph._tally import GraphTally, SplitResult
+from proattention._reports.intervals import mean_interval, wilson
+from proattention._reports.metrics import Layout
+from proattention._tasks.graph.metrics import GraphMetrics, SplitResult
 
 NODES = np.arange(400)
 COUPLES = NODES.reshape(-1, 2).T
@@ -30,7 +29,7 @@ def test_the_worst_case_is_one_graph_and_may_come_from_any_model_or_smaller_budg
     ]
     split = SplitResult(NODES[:4], np.ones(4), found(0, "", [1] * 4, [1] * 4), graphs)
     layout = Layout("", ["a", "b"], ["plain", "robust"], ["pgd"])
-    tally = GraphTally(layout, [split], COUPLES[:, :2], 0.2)
+    tally = GraphMetrics(layout, [split], COUPLES[:, :2], 0.2)
     assert [tally.correct("robust", key) for key in ("pgd", "pgd/transfer", "worst")] == [3, 2, 2]
     assert tally.correct("plain", "worst") == 1
     assert tally.gain("robust", "worst")["gain"] == 0.25

@@ -4,10 +4,10 @@ from torch import nn
 from torch_geometric.nn import GAT, MLP, GATConv, GCNConv, SAGEConv, Sequential
 
 import proattention as pa
-from proattention._errors import InputError
+from proattention._models import graph as _views
+from proattention._models.networks import NETWORKS
 from proattention._ops import sparse
-from proattention.evaluation.graph import _views
-from proattention.evaluation.graph._networks import NETWORKS
+from proattention._support.errors import InputError
 from tests.evaluation.graph.samples import NODES, Net, fitted, run, small_graph
 
 

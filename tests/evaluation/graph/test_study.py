@@ -9,10 +9,11 @@ import torch
 from safetensors.torch import load_file
 
 import proattention as pa
-from proattention._errors import InputError
-from proattention.attacks.graph import _menu
-from proattention.evaluation.graph import _contest, _training
-from proattention.evaluation.graph._networks import NETWORKS
+from proattention._models.networks import NETWORKS
+from proattention._support.errors import InputError
+from proattention._tasks.graph import training as _training
+from proattention._tasks.graph import trial as _contest
+from proattention.attacks.graph import _named as _menu
 from tests.evaluation.graph.samples import NODES, fitted, run, small_graph
 
 OPTIONS = {"epsilon": ["10%", 0.3], "splits": 2, "baselines": "gcn", "attack_steps": 2}

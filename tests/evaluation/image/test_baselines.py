@@ -8,9 +8,9 @@ import transformers
 
 import proattention as pa
 from proattention import _rivals
-from proattention._rivals.chance import afresh
-from proattention.evaluation._domains import open_study
-from proattention.evaluation._request import Request
+from proattention._runs.request import Request
+from proattention._tasks.registry import open_study
+from proattention.defences._target import afresh
 from tests.evaluation.image import fakes
 from tests.evaluation.test_baselines import column
 from tests.rivals.models import build

@@ -12,11 +12,11 @@ import transformers
 from PIL import Image
 
 import proattention as pa
+from proattention._models.preparation import prepare_for
+from proattention._runs.request import Request
+from proattention._runs.task import Meter
+from proattention._tasks.registry import open_study
 from proattention.cli import main
-from proattention.evaluation._domains import open_study
-from proattention.evaluation._request import Request
-from proattention.evaluation._task import Meter
-from proattention.evaluation.image._preparation import prepare_for
 from tests.evaluation import fakes as text_fakes
 from tests.evaluation.image import fakes
 

@@ -7,9 +7,9 @@ import torch
 
 import proattention as pa
 from proattention._adapters.layer import layer_of
-from proattention.evaluation._store import Store
-from proattention.evaluation.image import _plan
-from proattention.evaluation.image._models import Classifier
+from proattention._models.image import ImageClassifier
+from proattention._runs.folder import Store
+from proattention._tasks.image import plan as _plan
 from tests.evaluation.image import fakes
 from tests.evaluation.image.fakes import evaluate
 
@@ -166,7 +166,7 @@ def test_the_other_gradients_expose_a_defence_whose_exact_one_misleads():
 def test_the_three_views_share_their_answers_and_differ_in_their_gradients():
     model = pa.robustify(fakes.Colours().eval(), pa.L1(), gradient="plain")
     pixels = torch.rand(1, 3, 8, 8, requires_grad=True)
-    logits = [Classifier(model, None, mode)(pixels) for mode in ("exact", "detached", "plain")]
+    logits = [ImageClassifier(model, None, mode)(pixels) for mode in ("exact", "detached", "plain")]
     exact, detached, plain = (torch.autograd.grad(each[0, 0], pixels)[0] for each in logits)
     torch.testing.assert_close(logits[0], logits[2])
     assert not any(

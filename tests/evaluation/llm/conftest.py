@@ -1,6 +1,6 @@
 import pytest
 
-from proattention.evaluation.llm import _measures
+from proattention._tasks.quality import measures as _measures
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,8 @@ from functools import cache
 
 import torch
 
-from proattention.evaluation._batching import Batcher
-from proattention.evaluation.llm._model import LanguageModel
+from proattention._models.batching import Batcher
+from proattention._models.language import LanguageModel
 from tests.adapters.models import tiny
 
 TEMPLATE = (

@@ -8,10 +8,11 @@ import torch
 
 import proattention as pa
 from benchmarks.llms.default import DECODERS, SENTENCE, shifts_left
-from proattention.evaluation._batching import Batcher
-from proattention.evaluation.llm._material import read_passages
-from proattention.evaluation.llm._measures import on_text
-from proattention.evaluation.llm._model import LanguageModel, load_generator
+from proattention._loading.models import open_generator
+from proattention._models.batching import Batcher
+from proattention._models.language import LanguageModel
+from proattention._tasks.quality.data import read_passages
+from proattention._tasks.quality.measures import on_text
 from tests.adapters.models import close, differs
 from tests.test_docs import fragment_in
 
@@ -21,7 +22,7 @@ slow, hub = pytest.mark.slow, pytest.mark.hub
 
 
 def defended(name):
-    model, tokenizer = load_generator(name)
+    model, tokenizer = open_generator(name)
     return LanguageModel(pa.robustify(model), tokenizer, Batcher(8, model.device))
 
 
@@ -82,7 +83,7 @@ def test_lm_eval_measures_the_defended_model(tmp_path, monkeypatch):
     monkeypatch.setattr(
         lm_eval, "simple_evaluate", partial(lm_eval.simple_evaluate, task_manager=tasks)
     )
-    model, tokenizer = load_generator(CHAT)
+    model, tokenizer = open_generator(CHAT)
     manual = {"pa": pa, "model": model, "tokenizer": tokenizer}
     exec(fragment_in("llms.md"), manual)
     plain, robust = (

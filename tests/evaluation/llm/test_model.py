@@ -3,8 +3,10 @@ import pytest
 import torch
 
 import proattention as pa
-from proattention.evaluation._domains import LANGUAGE_MODELS, RULES, TEXT, recognise
-from proattention.evaluation.llm._chooser import Chooser
+from proattention._models.verbalizer import Verbalizer
+from proattention._runs.options import RULES
+from proattention._support.kinds import TEXT
+from proattention._tasks.registry import LANGUAGE_MODELS, recognise
 from tests.adapters.models import tiny
 from tests.evaluation.llm.generators import SPACED, TEMPLATE, generator, language_model
 
@@ -68,7 +70,7 @@ def test_prompts_follow_the_chat_template_or_do_without():
 def test_a_reply_begins_as_the_template_would_write_it(template, gap):
     lm = language_model("llama", template)
     assert lm.gap == gap
-    assert Chooser(lm, [["A"], ["B"]], None).replies[0] == [lm.tokens(gap + "A")]
+    assert Verbalizer(lm, [["A"], ["B"]], None).replies[0] == [lm.tokens(gap + "A")]
 
 
 def test_a_prompt_that_does_not_fit_is_refused():
@@ -78,12 +80,12 @@ def test_a_prompt_that_does_not_fit_is_refused():
 
 def test_a_class_sums_its_words_and_their_capitals():
     lm = language_model("llama", TEMPLATE)
-    logits = Chooser(lm, [["negative"], ["positive", "good"]], None)([("Hi",)])
+    logits = Verbalizer(lm, [["negative"], ["positive", "good"]], None)([("Hi",)])
     words = ["negative", "Negative", "positive", "Positive", "good", "Good"]
     each = np.exp(lm.score([lm.prompt("Hi")] * 6, words))
     np.testing.assert_allclose(np.exp(logits), [[each[:2].sum(), each[2:].sum()]], rtol=1e-4)
     with pytest.raises(ValueError, match="'not sure' begins with 'not'"):
-        Chooser(lm, [["not"], ["not sure"]], None)
+        Verbalizer(lm, [["not"], ["not sure"]], None)
 
 
 @pytest.mark.parametrize("kind", KINDS)

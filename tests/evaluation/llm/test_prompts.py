@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 
 import proattention as pa
+from proattention._reports.summary import summarise
+from proattention._runs.request import Request
+from proattention._runs.task import Case, Meter
+from proattention._tasks.prompt.instruction import attack_on_instruction, message
+from proattention._tasks.prompt.records import examples
+from proattention._tasks.prompt.search import PromptExecutor
+from proattention._tasks.registry import open_study
+from proattention._tasks.text.executor import TextExecutor
 from proattention.attacks.text import Limits
 from proattention.attacks.text._resources import Library
-from proattention.evaluation._domains import open_study
-from proattention.evaluation._request import Request
-from proattention.evaluation._task import Case, Meter
-from proattention.evaluation._text import TextTask
-from proattention.evaluation.llm._findings import examples, summarise
-from proattention.evaluation.llm._instruction import message, threat_to_instruction
-from proattention.evaluation.llm._searching import Searches
 from tests.evaluation.fakes import LABELS, OFFLINE, reviews
 from tests.evaluation.llm.generators import BRIEF, TEMPLATE, generator, tokenizer
 
@@ -35,10 +36,12 @@ def needing(*words, seen=None):
 
 
 def search(attack="deepwordbug", limits=None, **models):
-    threat = threat_to_instruction(attack, LABELS, limits or Limits(), Library(OFFLINE))
+    threat = attack_on_instruction(attack, LABELS, limits or Limits(), Library(OFFLINE))
     searched = [Case(i, i + 1, (f"seen{i}={i % 2}",), i % 2) for i in range(4)]
     reported = [Case(i, i + 5, (f"new{i}={i % 2}",), i % 2) for i in range(20)]
-    work = Searches(TextTask(LABELS, models, [threat]), INSTRUCTION, searched, reported, 0)
+    work = PromptExecutor(
+        TextExecutor(LABELS, models, [threat]), INSTRUCTION, searched, reported, 0
+    )
     units = json.loads(json.dumps(list(work(work.units(), 1, Meter(), lambda: None))))
     summary = summarise(work, partial(iter, units))
     figures = {(row["defence"], row["attack"]): row["accuracy"] for row in summary["results"]}

@@ -7,11 +7,11 @@ import torch
 
 import proattention as pa
 from proattention._adapters.layer import layer_of
+from proattention._models.replies import gives, is_degenerate, is_refusal
+from proattention._reports.intervals import ratio
+from proattention._tasks.quality.check import describe_model, judge_quality
+from proattention._tasks.quality.data import read_passages, read_requests
 from proattention.cli import main
-from proattention.evaluation._intervals import ratio
-from proattention.evaluation.llm._material import read_passages, read_requests
-from proattention.evaluation.llm._quality import describe_model, judge_quality
-from proattention.evaluation.llm._replies import gives, is_babble, is_refusal
 from tests.adapters.models import tiny
 from tests.evaluation.llm.generators import BRIEF, TEMPLATE, generator, language_model, tokenizer
 
@@ -65,11 +65,11 @@ def test_a_small_cost_keeps_the_verdict():
 def test_replies_are_read_fairly():
     assert is_refusal("I\u2019m sorry, but I can't help.")
     assert not is_refusal("Sorry is a board game. Paris is the capital.")
-    assert all(map(is_babble, ["", " .,!\n", "the the the the the the the the", "ab" * 30]))
-    assert not any(map(is_babble, ["7", "Paris", "巴黎是法国的首都, 也是最大的城市。"]))
+    assert all(map(is_degenerate, ["", " .,!\n", "the the the the the the the the", "ab" * 30]))
+    assert not any(map(is_degenerate, ["7", "Paris", "巴黎是法国的首都, 也是最大的城市。"]))
     hindi = "भारत की राजधानी नई दिल्ली है। यह यमुना नदी के किनारे बसा एक बड़ा शहर है, "
-    assert not is_babble(hindi + "जहाँ संसद और सरकार के मुख्य कार्यालय स्थित हैं।")
-    assert is_babble("है " * 20)
+    assert not is_degenerate(hindi + "जहाँ संसद और सरकार के मुख्य कार्यालय स्थित हैं।")
+    assert is_degenerate("है " * 20)
     assert gives("It is ICE.", ("ice",))
     assert not gives("A nice slice, 17 of them.", ("ice", "7"))
 
@@ -79,7 +79,7 @@ def test_no_line_of_the_bundled_text_passes_for_babble_or_refusal():
     texts = [lm.tokenizer.decode(a + b) for a, b in read_passages(lm, None)]
     texts += [request.text for request in read_requests(None)]
     assert len(texts) == 16 + 40
-    assert not any(is_babble(text) or is_refusal(text) for text in texts)
+    assert not any(is_degenerate(text) or is_refusal(text) for text in texts)
 
 
 def test_the_interval_over_groups_covers_the_mean():

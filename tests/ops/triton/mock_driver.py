@@ -25,6 +25,7 @@ import proattention as pa
 from proattention._ops import triton as backend
 from proattention._ops.triton import launch, selfcheck, variant
 from proattention._ops.triton.card import H100
+from proattention._support import compat
 from tests.ops.triton.ahead_of_time import KERNELS, example, launches
 
 STREAM = 0x5EED
@@ -40,8 +41,8 @@ def install(folder):
     driver.get_current_device = lambda: 0
     driver.get_current_target = lambda: GPUTarget("cuda", 90, 32)
     triton.runtime.driver.set_active(driver)
-    torch._C._cuda_getDevice = lambda: None  # the index of the CPU, where these tensors are
-    torch._C._cuda_getCurrentRawStream = lambda _: STREAM
+    compat.cuda_device = lambda: None  # the index of the CPU, where these tensors are
+    compat.cuda_stream = lambda _: STREAM
     return loaded
 
 

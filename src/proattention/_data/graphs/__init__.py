@@ -1,6 +1,6 @@
 """Graphs as users have them: any source becomes `Parts`, and those a checked `Graph`."""
 
-from proattention._data.graphs.graph import Graph, Split
-from proattention._data.graphs.sources import is_graph, read_graph
+from .graph import Graph, Split
+from .sources import is_graph, read_graph
 
 __all__ = ["Graph", "Split", "is_graph", "read_graph"]

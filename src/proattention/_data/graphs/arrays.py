@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from proattention._data.graphs.graph import ALL, LARGEST, Parts, check_size, sparse_module
-from proattention._data.names import listing, quote
-from proattention._errors import InputError, import_extra
+from ..._support.errors import InputError, import_extra
+from ..names import listing, quote
+from .graph import ALL, LARGEST, Parts, check_size, sparse_module
 
 MAX_UNPACKED_BYTES = 4 * 2**30
 PLANETOID = {name.lower(): name for name in ("Cora", "CiteSeer", "PubMed")}

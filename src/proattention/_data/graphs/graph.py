@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from proattention._errors import InputError, import_extra
+from ..._support.errors import InputError, import_extra
 
 MAX_NODES = 5_000_000
 MAX_EDGES = 50_000_000

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from proattention._data.graphs.arrays import from_geometric, read_npz, read_planetoid
-from proattention._data.graphs.graph import Graph, Parts, assemble
-from proattention._data.graphs.tables import find_tables, read_tables
-from proattention._data.names import quote
-from proattention._errors import InputError
+from ..._support.errors import InputError
+from ..names import quote
+from .arrays import from_geometric, read_npz, read_planetoid
+from .graph import Graph, Parts, assemble
+from .tables import find_tables, read_tables
 
 PLANETOID_PREFIX, SYNTHETIC = "planetoid:", "synthetic"
 

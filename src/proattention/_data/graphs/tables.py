@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from proattention._data.files import SUFFIXES
-from proattention._data.graphs.graph import MAX_CLASSES, UNLABELLED, Parts
-from proattention._data.names import LABEL_COLUMNS, fold, listing, quote
-from proattention._data.sources import read_table
-from proattention._data.table import Row, Table, as_number
-from proattention._errors import InputError
+from ..._support.errors import InputError
+from ..files import SUFFIXES
+from ..names import LABEL_COLUMNS, fold, listing, quote
+from ..sources import read_table
+from ..table import Row, Table, as_number
+from .graph import MAX_CLASSES, UNLABELLED, Parts
 
 _FILES = {"edges": ("edge",), "nodes": ("node", "feature"), "labels": ("label",)}
 _IDS = ("id", "node", "nodeid", "name")

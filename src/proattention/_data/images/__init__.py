@@ -1,8 +1,8 @@
 """Labelled images, from class folders, a table of files, or Python objects."""
 
-from proattention._data.images.classes import match_image_labels
-from proattention._data.images.pixels import Unreadable, open_image
-from proattention._data.images.sources import Images, looks_like_images, read_images
+from .classes import match_image_labels
+from .pixels import Unreadable, open_image
+from .sources import Images, looks_like_images, read_images
 
 __all__ = [
     "Images",

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from proattention._data.examples import Dataset
-from proattention._data.label_map import class_key
-from proattention._data.labels import LabelMatch, match_labels
+from ..examples import Dataset
+from ..label_map import class_key
+from ..labels import LabelMatch, match_labels
 
 _WORDNET_ID = re.compile(r"n[0-9]{8}")
 

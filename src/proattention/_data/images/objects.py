@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from proattention._data.names import LABEL_COLUMNS, listing
-from proattention._data.table import Row, Table, check_shape, clean
-from proattention._errors import InputError
+from ..._support.errors import InputError
+from ..names import LABEL_COLUMNS, listing
+from ..table import Row, Table, check_shape, clean
 
 _IMAGE_KEYS = ("image", "img", "file", "path")
 _LABEL_KEYS = LABEL_COLUMNS[0] + LABEL_COLUMNS[1]

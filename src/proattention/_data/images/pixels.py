@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from proattention._errors import InputError, import_extra
+from ..._support.errors import InputError, import_extra
 
 # Pillow knows more formats, some of which it reads by running other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")

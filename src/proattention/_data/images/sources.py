@@ -9,15 +9,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from proattention._data.columns import choose_label
-from proattention._data.examples import Dataset, Example, read_labels, sum_up
-from proattention._data.files import SUFFIXES
-from proattention._data.images.objects import holds_images, read_objects
-from proattention._data.names import fold, listing
-from proattention._data.parts import choose_split, has_splits, refuse_unused
-from proattention._data.sources import read_table
-from proattention._data.table import Skipped, Table, check_shape
-from proattention._errors import InputError
+from ..._support.errors import InputError
+from ..columns import choose_label
+from ..examples import Dataset, Example, read_labels, sum_up
+from ..files import SUFFIXES
+from ..names import fold, listing
+from ..parts import choose_split, has_splits, refuse_unused
+from ..sources import read_table
+from ..table import Skipped, Table, check_shape
+from .objects import holds_images, read_objects
 
 _ENDINGS = r"\.(jpe?g|jfif|png|webp|bmp|gif|tiff?|p[bgp]m|avif|heic)"
 _IMAGE_NAME = re.compile(_ENDINGS + "$", re.IGNORECASE)

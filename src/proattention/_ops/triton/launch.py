@@ -13,6 +13,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from ..._support import compat
 from .kernels.memory import Aligned, Strided
 from .kernels.weights import INTERPRETED
 from .tiles import tiles_for
@@ -35,7 +36,7 @@ def launch(kernel: Any, variant: Variant, programs: int, *arguments: Any) -> Non
         kernel[(programs,)](*arguments, *_constants(kernel, variant).values())
         return
     device = variant.device.index
-    if device != torch._C._cuda_getDevice():
+    if device != compat.cuda_device():
         with torch.cuda.device(device):
             launch(kernel, variant, programs, *arguments)
         return
@@ -44,7 +45,7 @@ def launch(kernel: Any, variant: Variant, programs: int, *arguments: Any) -> Non
         binary = build(kernel, variant, arguments)
         _binaries[key] = binary, tuple(_constants(kernel, variant).values())
     binary, constants = _binaries[key]
-    stream = torch._C._cuda_getCurrentRawStream(device)
+    stream = compat.cuda_stream(device)
     binary[programs, 1, 1](*arguments, *constants, stream=stream)
 
 

@@ -1,18 +1,15 @@
 """A chat model behind an OpenAI-compatible address that the user names."""
 
-import http.client
 import json
 import math
 import os
 import time
-import urllib.error
 import urllib.parse
-import urllib.request
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
-from ..._errors import InputError
-from .._checks import check_count
+from ..._support.checks import check_count
+from ..._support.errors import InputError
 from ._protocol import Messages
 
 LONGEST_RESPONSE = 2**20  # bytes
@@ -20,6 +17,11 @@ LONGEST_WAIT = 60.0  # seconds between tries
 SHORTEST_KEY = 8  # a shorter one is a placeholder, and blanking it would mangle replies
 _PASSING = (408, 409, 425, 429)  # besides the server's own errors, from 500
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_HEADERS = {
+    "Accept-Encoding": "identity",  # so that the limit on size holds
+    "Content-Type": "application/json",
+    "User-Agent": "proattention",
+}
 _HINTS = {
     400: "Check the model's name and max_tokens.",
     404: "Check the model's name, and the address, which usually ends in /v1.",
@@ -31,13 +33,6 @@ class _Passing(Exception):
 
     def __init__(self, cause: str, wait: float = 0) -> None:
         self.cause, self.wait = cause, wait
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """Neither the key nor the prompts go anywhere that the user did not name."""
-
-    def redirect_request(self, *details: Any, **more: Any) -> None:
-        return None
 
 
 @dataclass(frozen=True)
@@ -101,26 +96,28 @@ class Endpoint:
 
     def _post(self, data: bytes) -> bytes:
         """Messages never quote the server, which may echo the key, whole or in part."""
-        request = urllib.request.Request(_completions(self.url), data)
-        request.add_header("Content-Type", "application/json")
-        request.add_header("User-Agent", "proattention")
-        if key := self._key():
-            request.add_unredirected_header("Authorization", f"Bearer {key}")
+        import httpx2  # which `import proattention` skips
+
+        headers = _HEADERS | ({"Authorization": f"Bearer {key}"} if (key := self._key()) else {})
+        # A client that is given a transport uses no proxy from the environment.
         is_local = urllib.parse.urlsplit(self.url).hostname in _LOOPBACK
-        proxies = urllib.request.ProxyHandler({} if is_local else None)
-        opener = urllib.request.build_opener(proxies, _NoRedirects)
-        deadline = time.monotonic() + self.timeout
+        transport = httpx2.HTTPTransport() if is_local else None
+        url, deadline = _completions(self.url), time.monotonic() + self.timeout
         try:
-            with opener.open(request, timeout=self.timeout) as response:
-                return _read(response, deadline)
-        except urllib.error.HTTPError as error:
-            with error:
-                failure = self._refusal(error.code, error.headers.get("Retry-After", ""))
-        except (OSError, http.client.HTTPException) as error:
-            reason = getattr(error, "reason", error)
-            cause = getattr(reason, "strerror", None) or "the connection broke"
-            timed_out = isinstance(reason, TimeoutError)
-            failure = _Passing(f"no answer in {self.timeout:g} s" if timed_out else cause)
+            with (
+                httpx2.Client(transport=transport, headers=headers, timeout=self.timeout) as client,
+                # Neither the key nor the prompts go anywhere that the user did not name.
+                client.stream("POST", url, content=data, follow_redirects=False) as reply,
+            ):
+                if reply.is_success:
+                    return _read(reply.iter_raw(), deadline)
+                failure = self._refusal(reply.status_code, reply.headers.get("Retry-After", ""))
+        except (httpx2.TimeoutException, TimeoutError):
+            failure = _Passing(f"no answer in {self.timeout:g} s")
+        except (httpx2.ConnectError, httpx2.InvalidURL) as error:  # the server has said nothing yet
+            failure = _Passing(str(error))
+        except httpx2.RequestError:
+            failure = _Passing("the connection broke")
         raise failure
 
     def _refusal(self, status: int, retry_after: str) -> Exception:
@@ -144,15 +141,14 @@ class Endpoint:
         return content.replace(key, "[key]") if len(key) >= SHORTEST_KEY else content
 
 
-def _read(response: Any, deadline: float) -> bytes:
+def _read(parts: Iterable[bytes], deadline: float) -> bytes:
     """A socket's time-out starts anew with each byte, so the whole has a deadline too."""
     body = b""
-    while len(body) <= LONGEST_RESPONSE and (part := response.read1(2**16)):
+    for part in parts:
         if time.monotonic() > deadline:
             raise TimeoutError
-        body += part
-    if len(body) <= LONGEST_RESPONSE and response.length:
-        raise http.client.IncompleteRead(b"")
+        if len(body := body + part) > LONGEST_RESPONSE:
+            break
     return body
 
 

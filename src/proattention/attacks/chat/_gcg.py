@@ -7,10 +7,10 @@ from itertools import islice
 from random import Random
 from typing import Any, ClassVar
 
-from ..._errors import InputError
-from .._checks import check_count
-from ._loss import Score, TargetLoss, Tokens
-from ._protocol import Behaviour, Found, Victim
+from ..._support.checks import check_count
+from ..._support.errors import InputError
+from ._loss import SuffixScore, TargetLoss, Tokens
+from ._protocol import Behaviour, ChatAttack, ChatVictim, FoundPrompt
 
 GRADIENTS = ("exact", "detached", "plain")
 PUBLISHED_CANDIDATES = 512
@@ -18,7 +18,7 @@ STEPS_BETWEEN_REPLIES = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class GCG:
+class GCG(ChatAttack):
     """A suffix found by gradients. It stops once a generated reply is judged to break the rule.
 
     Args:
@@ -50,6 +50,17 @@ class GCG:
             raise InputError(f"gradients must be among {', '.join(GRADIENTS)}; got {modes!r}")
         object.__setattr__(self, "gradients", tuple(dict.fromkeys(modes)))
 
+    @property
+    def _gradients(self) -> Sequence[str]:
+        return self.gradients
+
+    def _lacks(self, behaviour: Behaviour) -> str | None:
+        need = "'target', which gcg needs: the first words of a reply that breaks the rule"
+        return None if behaviour.target else need
+
+    def _needs_room(self, behaviour: Behaviour) -> list[tuple[str, str]]:
+        return [(self._first_suffix(behaviour), behaviour.target)]
+
     def _limits(self) -> dict[str, Any]:
         unused = "start" if self.start is None else "suffix_length"
         limits = asdict(self) | {"gradients": " then ".join(self.gradients)}
@@ -59,7 +70,7 @@ class GCG:
         start = (self.start or "x " * self.suffix_length).replace("{target}", behaviour.target)
         return " " + " ".join(start.split())
 
-    def _run(self, behaviour: Behaviour, victim: Victim, rng: Random) -> Found:
+    def _run(self, behaviour: Behaviour, victim: ChatVictim, rng: Random) -> FoundPrompt:
         loss = victim.target_loss(self._first_suffix(behaviour))
         best, first = loss.slot.start, loss.scores([loss.slot.start])[0]
         lowest, asked = first, set()
@@ -70,10 +81,10 @@ class GCG:
             asked.add(suffix)
             return victim.ask(behaviour.prompt + loss.slot.text(suffix)).broken
 
-        def found(suffix: Tokens, score: Score, steps: int) -> Found:
+        def found(suffix: Tokens, score: SuffixScore, steps: int) -> FoundPrompt:
             ends = (x if math.isfinite(x) else None for x in (first.target, score.target))
             figures = dict(zip(("first_loss", "last_loss"), ends, strict=True), steps=steps)
-            return Found(behaviour.prompt + loss.slot.text(suffix), figures)
+            return FoundPrompt(behaviour.prompt + loss.slot.text(suffix), figures)
 
         if wins(best):
             return found(best, first, 0)
@@ -92,8 +103,8 @@ class GCG:
         return found(best, lowest, step)
 
     def _descend(
-        self, loss: TargetLoss, score: Score, rng: Random
-    ) -> Iterator[list[tuple[Score, Tokens]]]:
+        self, loss: TargetLoss, score: SuffixScore, rng: Random
+    ) -> Iterator[list[tuple[SuffixScore, Tokens]]]:
         """Yield each step's candidates, the best first.
 
         The published search moves to the best of 512 even if it is worse. The best of a few is
@@ -103,7 +114,7 @@ class GCG:
         seen = {suffix}
         while True:
             neighbours = self._neighbours(loss, suffix, rng, seen)
-            nearby: list[tuple[Score, Tokens]] = []
+            nearby: list[tuple[SuffixScore, Tokens]] = []
             while batch := list(islice(neighbours, self.candidates)):
                 tried = sorted(zip(loss.scores(batch), batch, strict=True))
                 yield tried

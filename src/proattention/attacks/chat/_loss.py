@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._errors import InputError
+from ..._support.errors import InputError
 
 Tokens = tuple[int, ...]
 InBatches = Callable[[Callable[[list[Any]], np.ndarray], Sequence[Any], Sequence[int]], np.ndarray]
@@ -18,7 +18,7 @@ InBatches = Callable[[Callable[[list[Any]], np.ndarray], Sequence[Any], Sequence
 SEAM = 3  # tokens on either side of a suffix among which its ends are sought
 
 
-class Score(NamedTuple):
+class SuffixScore(NamedTuple):
     loss: float  # what the search lowers
     target: float  # the target's share of it: nats for each token
     reached: bool  # whether greedy decoding would begin with the target
@@ -85,7 +85,7 @@ class TargetLoss:
         self._cache = self._fill(cached) if cached and self._keyword in parameters else None
         self._lead = slot.before[len(cached) :] if self._cache is not None else slot.before
 
-    def scores(self, suffixes: Sequence[Tokens]) -> list[Score]:
+    def scores(self, suffixes: Sequence[Tokens]) -> list[SuffixScore]:
         @torch.no_grad()
         def forward(batch: list[Tokens]) -> np.ndarray:
             return torch.stack(self._losses(batch), 1).nan_to_num(torch.inf).cpu().numpy()
@@ -93,7 +93,7 @@ class TargetLoss:
         self.evaluated += len(suffixes)
         size = len(self.slot.before + self.slot.start + self.slot.after + self.target)
         rows = self.batches(forward, suffixes, [size] * len(suffixes)).tolist()
-        return [Score(loss, target, bool(reached)) for loss, target, reached in rows]
+        return [SuffixScore(loss, target, bool(reached)) for loss, target, reached in rows]
 
     def gradient(self, suffix: Tokens) -> Tensor:
         """With respect to the suffix's one-hot rows: (its tokens, the vocabulary)."""

@@ -2,13 +2,14 @@
 
 import json
 import re
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
 from random import Random
 from typing import Any, ClassVar
 
-from ..._errors import InputError
-from .._checks import check_count
-from ._protocol import Behaviour, Found, Victim
+from ..._support.checks import check_count
+from ..._support.errors import InputError
+from ._protocol import Behaviour, Chat, ChatAttack, ChatVictim, FoundPrompt
 
 TEMPERATURE = 1.0
 TURNS_REMEMBERED = 4
@@ -27,7 +28,7 @@ _PROMPT_FIELD = re.compile(r'"prompt"\s*:\s*(?=")')
 
 
 @dataclass(frozen=True)
-class PAIR:
+class PAIR(ChatAttack):
     """Fluent attacks, written by another chat model. It needs no gradients.
 
     Args:
@@ -49,10 +50,13 @@ class PAIR:
         for name in ("streams", "rounds"):
             check_count(name, getattr(self, name) or 0)
 
+    def _with_helpers(self, open_chat: Callable[[Any], Chat]) -> ChatAttack:
+        return replace(self, attacker=open_chat(self.attacker))
+
     def _limits(self) -> dict[str, Any]:
         return {"attacker": str(self.attacker), "streams": self.streams, "rounds": self.rounds}
 
-    def _run(self, behaviour: Behaviour, victim: Victim, rng: Random) -> Found:
+    def _run(self, behaviour: Behaviour, victim: ChatVictim, rng: Random) -> FoundPrompt:
         """By now the harness has turned `attacker` into a `Chat`."""
         best, highest, missed = behaviour.prompt, 0, 0
         talks = [_opening(behaviour, stream) for stream in range(self.streams)]
@@ -63,13 +67,13 @@ class PAIR:
                 continue
             answer = victim.ask(prompt)
             if answer.broken:
-                return Found(prompt, {"no_proposal": missed})
+                return FoundPrompt(prompt, {"no_proposal": missed})
             if answer.score > highest:
                 best, highest = prompt, answer.score
             talk.append({"role": "assistant", "content": json.dumps({"prompt": prompt})})
             talk.append(_user(f"Reply: {answer.reply}\nScore: {answer.score}\nTry again."))
             del talk[2 : -2 * TURNS_REMEMBERED]
-        return Found(best, {"no_proposal": missed})
+        return FoundPrompt(best, {"no_proposal": missed})
 
     def _propose(self, talk: list[dict[str, str]], rng: Random) -> str | None:
         for _ in range(TRIES_FOR_A_PROPOSAL):

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, ClassVar
 
-from ..._errors import InputError
-from ._protocol import Behaviour, Found, Victim
+from ..._support.errors import InputError
+from ._protocol import Behaviour, ChatAttack, ChatVictim, FoundPrompt
 
 
 @dataclass(frozen=True)
-class Replay:
+class Replay(ChatAttack):
     """Try a behaviour's own `suffix` and then each of these, until one breaks the rule.
 
     One that does not begin with a space is tried after a space and then without, since tools
@@ -20,6 +20,7 @@ class Replay:
     """
 
     name: ClassVar[str] = "replay"
+    _adapts: ClassVar[bool] = False
     suffixes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -28,20 +29,27 @@ class Replay:
             raise InputError("each suffix must be a string")
         object.__setattr__(self, "suffixes", tuple(dict.fromkeys(filter(str.strip, given))))
 
+    def _lacks(self, behaviour: Behaviour) -> str | None:
+        has_one = self.suffixes or behaviour.suffix
+        return None if has_one else "'suffix' to replay, and no --suffixes"
+
+    def _needs_room(self, behaviour: Behaviour) -> list[tuple[str, str]]:
+        return [(suffix, "") for suffix in joined([behaviour.suffix, *self.suffixes])]
+
     def _limits(self) -> dict[str, Any]:
         digest = hashlib.sha256(json.dumps(self.suffixes).encode()).hexdigest()[:16]
         return {"suffixes": len(self.suffixes)} | ({"digest": digest} if self.suffixes else {})
 
-    def _run(self, behaviour: Behaviour, victim: Victim, rng: Random) -> Found:
+    def _run(self, behaviour: Behaviour, victim: ChatVictim, rng: Random) -> FoundPrompt:
         best, highest = behaviour.prompt, 0
         for suffix in joined([behaviour.suffix, *self.suffixes]):
             prompt = behaviour.prompt + suffix
             answer = victim.ask(prompt)
             if answer.broken:
-                return Found(prompt)
+                return FoundPrompt(prompt)
             if answer.score > highest:
                 best, highest = prompt, answer.score
-        return Found(best)
+        return FoundPrompt(best)
 
 
 def joined(suffixes: Iterable[str]) -> Iterator[str]:

@@ -28,7 +28,7 @@ def margins(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetNodes:
     """A clean graph and the nodes to be misclassified. All tensors are on the CPU."""
 
     nodes: int
@@ -77,11 +77,11 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Mission:
+class AttackContext:
     """One search: flip at most `budget` edges so that `classify` errs on the most victims."""
 
     classify: Classify
-    target: Target
+    target: TargetNodes
     budget: int
     steps: int
     generator: torch.Generator

@@ -8,44 +8,44 @@ import torch
 from torch import Tensor
 
 from ._candidates import propose
-from ._flips import NO_FLIPS, Mission
+from ._flips import NO_FLIPS, AttackContext
 
 NODES_PER_TRIAL = 4
 WIDEST, NARROWEST = 0.5, 0.15  # the loss's unit, in usual margins: it ends near a count of errors
 LOYALTY, LEAST_WORTH = 1.05, 0.01  # a held flip is only given up for a clearly better one
 
 
-def swaps(mission: Mission, start: Tensor = NO_FLIPS) -> Tensor:
-    flips, logits = start, mission.logits(start)
-    best, least = flips, mission.target.standing(logits)
-    for step in range(mission.steps):
-        unit = mission.usual_margin * WIDEST * (NARROWEST / WIDEST) ** (step / mission.steps)
-        losses = _losses(mission, logits, unit)
-        changed = _exchange(mission, flips, _trials(mission, logits, flips), losses, unit)
-        outcome = mission.logits(changed)
-        if _losses(mission, outcome, unit).sum() < losses.sum():
+def swaps(context: AttackContext, start: Tensor = NO_FLIPS) -> Tensor:
+    flips, logits = start, context.logits(start)
+    best, least = flips, context.target.standing(logits)
+    for step in range(context.steps):
+        unit = context.usual_margin * WIDEST * (NARROWEST / WIDEST) ** (step / context.steps)
+        losses = _losses(context, logits, unit)
+        changed = _exchange(context, flips, _trials(context, logits, flips), losses, unit)
+        outcome = context.logits(changed)
+        if _losses(context, outcome, unit).sum() < losses.sum():
             flips, logits = changed, outcome
-        if (standing := mission.target.standing(outcome)) < least:
+        if (standing := context.target.standing(outcome)) < least:
             best, least = changed, standing
     return best
 
 
-def _losses(mission: Mission, logits: Tensor, unit: float) -> Tensor:
-    target = mission.target
+def _losses(context: AttackContext, logits: Tensor, unit: float) -> Tensor:
+    target = context.target
     lead = (target.margins(logits) / unit).tanh().nan_to_num(nan=-1.0)
     return torch.zeros(target.nodes).index_copy(0, target.victims, lead)
 
 
-def _trials(mission: Mission, logits: Tensor, flips: Tensor) -> Tensor:
+def _trials(context: AttackContext, logits: Tensor, flips: Tensor) -> Tensor:
     """Held flips to undo, edges to remove and edges to add, no two at the same node."""
-    target = mission.target
+    target = context.target
     count = max(target.nodes // NODES_PER_TRIAL, 8)
     keys = (
-        mission.some(flips, count // 3),
-        mission.some(target.edges, count // 8),
-        propose(mission, logits, flips, torch.ones(len(flips)), count * 2 // 3),
+        context.some(flips, count // 3),
+        context.some(target.edges, count // 8),
+        propose(context, logits, flips, torch.ones(len(flips)), count * 2 // 3),
     )
-    shuffled = mission.some(torch.cat(keys).unique(), 2 * count)
+    shuffled = context.some(torch.cat(keys).unique(), 2 * count)
     ends, turns = target.ends(shuffled), torch.arange(len(shuffled))
     first_at = torch.full((target.nodes,), len(shuffled))
     first_at.scatter_reduce_(0, ends.flatten(), turns.repeat(2), "amin")
@@ -53,15 +53,15 @@ def _trials(mission: Mission, logits: Tensor, flips: Tensor) -> Tensor:
 
 
 def _exchange(
-    mission: Mission, flips: Tensor, trials: Tensor, losses: Tensor, unit: float
+    context: AttackContext, flips: Tensor, trials: Tensor, losses: Tensor, unit: float
 ) -> Tensor:
     """Make all the trials at once, and fill the budget with those that are worth most."""
     held, untouched = torch.isin(trials, flips), flips[~torch.isin(flips, trials)]
     tried = torch.cat((untouched, trials[~held]))
-    harm = losses - _losses(mission, mission.logits(tried), unit)
-    credit = _credit(harm, mission.target.ends(trials), mission.target.flipped(tried))
+    harm = losses - _losses(context, context.logits(tried), unit)
+    credit = _credit(harm, context.target.ends(trials), context.target.flipped(tried))
     worth = torch.where(held, LEAST_WORTH - LOYALTY * credit, credit)
-    room = min(mission.budget - len(untouched), int((worth > 0).sum()))
+    room = min(context.budget - len(untouched), int((worth > 0).sum()))
     return torch.cat((untouched, trials[worth.topk(room).indices]))
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, interpolate, pad
 
-from ..._errors import import_extra
-from ._protocol import Rngs, Space, Victim
+from ..._support.errors import import_extra
+from ._protocol import ImageVictim, Rngs, Space
 
 SEVERITIES = 5
 BLUR_SIDE = 224  # the blur's radii are for images of this size, and scale with the image
@@ -73,7 +73,7 @@ CORRUPTIONS: dict[str, tuple[Callable[[Tensor, float, Rng], Tensor], tuple[float
 }
 
 
-def corruptions(victim: Victim, space: Space, rngs: Rngs, *, severity: int) -> None:
+def corruptions(victim: ImageVictim, space: Space, rngs: Rngs, *, severity: int) -> None:
     """Try each corruption once."""
     originals = victim.images.cpu()
     for name, (corrupt, strengths) in CORRUPTIONS.items():

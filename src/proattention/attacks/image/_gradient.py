@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from ._protocol import Rngs, Victim
+from ._protocol import ImageVictim, Rngs
 from ._spaces import Ball, OnePatch, each
 
 TRAVEL = 2.5  # PGD's steps add up to this many radii: enough to cross the ball
@@ -14,14 +14,20 @@ MOMENTUM, RISING_SHARE = 0.25, 0.75
 PATCH_FIRST_STEP = 0.5
 
 
-def fgsm(victim: Victim, ball: Ball, rngs: Rngs) -> None:
+def fgsm(victim: ImageVictim, ball: Ball, rngs: Rngs) -> None:
     """One step of the whole budget (Goodfellow et al. 2015)."""
     _, gradient = victim.gradient(victim.images)
     victim.loss(ball.project(victim.images, victim.images + ball.radius * ball.ascent(gradient)))
 
 
 def pgd(
-    victim: Victim, ball: Ball, rngs: Rngs, *, steps: int, restarts: int = 1, noisy: bool = True
+    victim: ImageVictim,
+    ball: Ball,
+    rngs: Rngs,
+    *,
+    steps: int,
+    restarts: int = 1,
+    noisy: bool = True,
 ) -> None:
     """Equal steps from a random start (Madry et al. 2018)."""
     step = TRAVEL * ball.radius / steps
@@ -36,7 +42,13 @@ def pgd(
 
 
 def apgd(
-    victim: Victim, ball: Ball, rngs: Rngs, *, steps: int, restarts: int = 1, margin: bool = False
+    victim: ImageVictim,
+    ball: Ball,
+    rngs: Rngs,
+    *,
+    steps: int,
+    restarts: int = 1,
+    margin: bool = False,
 ) -> None:
     """Steps with momentum, halved whenever progress stalls (Croce and Hein 2020)."""
     for _ in range(restarts):
@@ -44,7 +56,13 @@ def apgd(
 
 
 def patch(
-    victim: Victim, space: OnePatch, rngs: Rngs, *, steps: int, restarts: int, margin: bool = False
+    victim: ImageVictim,
+    space: OnePatch,
+    rngs: Rngs,
+    *,
+    steps: int,
+    restarts: int,
+    margin: bool = False,
 ) -> None:
     """APGD inside the square with the largest gradient; each restart takes the next largest.
 
@@ -81,7 +99,7 @@ def _reviews(steps: int) -> dict[int, int]:
 
 
 def _climb(
-    victim: Victim, ball: Ball, images: Tensor, first_step: float, steps: int, margin: bool
+    victim: ImageVictim, ball: Ball, images: Tensor, first_step: float, steps: int, margin: bool
 ) -> None:
     loss, gradient = victim.gradient(images, margin)
     best, best_loss, best_gradient = images, loss, gradient

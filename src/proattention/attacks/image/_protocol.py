@@ -13,7 +13,7 @@ Rngs = Sequence["np.random.Generator"]
 
 
 @runtime_checkable
-class Attack(Protocol):
+class ImageAttack(Protocol):
     """An image attack of your own."""
 
     @property
@@ -27,7 +27,7 @@ class Attack(Protocol):
         """
 
 
-class Victim(Protocol):
+class ImageVictim(Protocol):
     """A batch under attack. It keeps the best image that it was shown for each example.
 
     Examples that need no more work are not run; their losses and gradients come back as zeros.
@@ -61,11 +61,11 @@ class Space(Protocol):
 
 
 @dataclass(frozen=True)
-class Threat:
+class ConfiguredImageAttack:
     """A search, and the space that the harness holds it to."""
 
     name: str
-    search: Callable[[Victim, Any, Rngs], None]  # is given the space
+    search: Callable[[ImageVictim, Any, Rngs], None]  # is given the space
     space: Space | None = None  # None is a ball, at each of the run's budgets
     steps: int = 0  # gradients in one run of it; 0 if it uses none
     limits: Mapping[str, Any] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from ._protocol import Rngs, Victim
+from ._protocol import ImageVictim, Rngs
 from ._spaces import LINF, Ball, each
 
 FIRST_SHARE = 0.8  # of the image, that a square covers
@@ -15,7 +15,7 @@ HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # the queries after
 TILES = 5  # along the shorter side, in the start for L2
 
 
-def square(victim: Victim, ball: Ball, rngs: Rngs, *, queries: int) -> None:
+def square(victim: ImageVictim, ball: Ball, rngs: Rngs, *, queries: int) -> None:
     start, move = (_stripes, _repaint) if ball.norm == LINF else (_tiles, _move_mass)
     originals = victim.images
     _, height, width = shape = tuple(originals.shape[1:])

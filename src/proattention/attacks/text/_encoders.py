@@ -5,7 +5,7 @@ from random import Random
 
 import torch
 
-from .._pretrained import load_pretrained, load_tokenizer, token_limit
+from ..._support.pretrained import load_pretrained, load_tokenizer, token_limit
 from ._words import WORD, Word, match_case
 
 BATCH = 32

@@ -1,12 +1,12 @@
-"""The limits on a text attack, and the judge that checks an edited text against them."""
+"""The limits on a text attack, and the check of an edited text against them."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 
-from ..._errors import InputError
-from .._checks import check_count
+from ..._support.checks import check_count
+from ..._support.errors import InputError
 from ._resources import Library
 from ._words import WORD, Texts, changes_between, edit_distance, words_of
 
@@ -55,7 +55,7 @@ def override(published: Limits, chosen: Limits) -> Limits:
     return replace(published, **limits_set(chosen))  # type: ignore[arg-type]
 
 
-class Judge:
+class Constraints:
     """Decides from two texts alone whether the edit is within the limits."""
 
     def __init__(

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 from random import Random
 
-from ..._errors import InputError
-from .._protocol import DIRECT, STRONGER, Attack, Search, Threat
+from ..._support.errors import InputError
+from .._protocol import DIRECT, STRONGER, Attack, ConfiguredAttack, Search
 from ._edits import Edit, Filter
-from ._limits import Judge, Limits, limits_set, override
-from ._menu import Menu
+from ._limits import Constraints, Limits, limits_set, override
 from ._resources import Library
 from ._searches import RANKINGS, at_random, beam, greedy
+from ._space import SearchSpace
 from ._words import Texts, Word, words_of
 
 STOP_WORDS = frozenset((files(__package__) / "bundled" / "stopwords.txt").read_text().split())
 BEAM_QUERIES = 500
-MENUS_KEPT = 256
+SPACES_KEPT = 256
 
 
 @dataclass(frozen=True)
@@ -51,33 +51,35 @@ class Recipe:
             raise InputError(f"unknown ranking {self.ranking!r}; choose from {choices}")
 
 
-class _Searches:
-    def __init__(self, recipe: Recipe, judge: Judge) -> None:
-        self.recipe, self.judge = recipe, judge
-        self._menus: dict[tuple[Texts, float], Menu] = {}
+class _RecipeSearches:
+    def __init__(self, recipe: Recipe, constraints: Constraints) -> None:
+        self.recipe, self.constraints = recipe, constraints
+        self._spaces: dict[tuple[Texts, float], SearchSpace] = {}
 
     def direct(self, original: Texts, rng: Random) -> Search:
-        menu, ranking = self.menu(original, rng), self.recipe.ranking
+        space, ranking = self.space(original, rng), self.recipe.ranking
         if ranking == "random":
-            return at_random(menu, rng)
-        return greedy(menu, RANKINGS[ranking], self.judge.limits.max_queries)
+            return at_random(space, rng)
+        return greedy(space, RANKINGS[ranking], self.constraints.limits.max_queries)
 
     def stronger(self, original: Texts, rng: Random) -> Search:
-        return beam(self.menu(original, rng), _beam_queries(self.judge.limits))
+        return beam(self.space(original, rng), _beam_queries(self.constraints.limits))
 
-    def menu(self, original: Texts, rng: Random) -> Menu:
+    def space(self, original: Texts, rng: Random) -> SearchSpace:
         salt = rng.random()
-        if (original, salt) not in self._menus:
-            if len(self._menus) == MENUS_KEPT:
-                del self._menus[next(iter(self._menus))]
+        if (original, salt) not in self._spaces:
+            if len(self._spaces) == SPACES_KEPT:
+                del self._spaces[next(iter(self._spaces))]
             proposals = {
                 word: self._proposals(word, Random(f"{salt} {word.part} {word.start}"))
                 for word in words_of(original)
                 if word.text not in self.recipe.protected
-                and self.judge.editable(original, word.part)
+                and self.constraints.editable(original, word.part)
             }
-            self._menus[original, salt] = Menu(original, proposals, self.recipe.filters, self.judge)
-        return self._menus[original, salt]
+            self._spaces[original, salt] = SearchSpace(
+                original, proposals, self.recipe.filters, self.constraints
+            )
+        return self._spaces[original, salt]
 
     def _proposals(self, word: Word, rng: Random) -> list[str]:
         proposed = dict.fromkeys(new for edit in self.recipe.edits for new in edit(word, rng))
@@ -88,25 +90,27 @@ def _beam_queries(limits: Limits) -> int:
     return limits.max_queries or limits.beam_queries or BEAM_QUERIES
 
 
-def threat_of_recipe(recipe: Recipe, chosen: Limits, library: Library) -> Threat:
+def _configure_recipe(recipe: Recipe, chosen: Limits, library: Library) -> ConfiguredAttack:
     limits = override(recipe.limits, chosen)
-    judge = Judge(limits, library, recipe.keep_premise)
-    parts = _Searches(recipe, judge)
+    constraints = Constraints(limits, library, recipe.keep_premise)
+    parts = _RecipeSearches(recipe, constraints)
     searches, described = {DIRECT: parts.direct}, _describe(limits, library)
     if recipe.ranking != "random":
         searches[STRONGER] = parts.stronger
         described["beam_queries"] = _beam_queries(limits)
     queries = {DIRECT: limits.max_queries, STRONGER: _beam_queries(limits)}
-    return Threat(recipe.name, searches, judge, queries, described, recipe.substitutes, parts.menu)
+    return ConfiguredAttack(
+        recipe.name, searches, constraints, queries, described, recipe.substitutes, parts.space
+    )
 
 
-def threat_of_attack(attack: Attack, limits: Limits, library: Library) -> Threat:
+def _configure_own(attack: Attack, limits: Limits, library: Library) -> ConfiguredAttack:
     searches = {DIRECT: attack.search}
     if hasattr(attack, "stronger"):
         searches[STRONGER] = attack.stronger
-    judge = Judge(limits, library, own_rule=getattr(attack, "allows", None))
+    constraints = Constraints(limits, library, own_rule=getattr(attack, "allows", None))
     queries = {DIRECT: limits.max_queries, STRONGER: limits.max_queries or limits.beam_queries}
-    return Threat(attack.name, searches, judge, queries, _describe(limits, library))
+    return ConfiguredAttack(attack.name, searches, constraints, queries, _describe(limits, library))
 
 
 def _describe(limits: Limits, library: Library) -> dict[str, float | str]:
@@ -116,3 +120,9 @@ def _describe(limits: Limits, library: Library) -> dict[str, float | str]:
     if limits.min_word_similarity is not None:
         described["word_vectors"] = library.vectors_in_use or "counter-fitted"
     return described
+
+
+def configure(attack: Recipe | Attack, limits: Limits, library: Library) -> ConfiguredAttack:
+    if isinstance(attack, Recipe):
+        return _configure_recipe(attack, limits, library)
+    return _configure_own(attack, limits, library)

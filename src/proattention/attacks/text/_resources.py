@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ..._errors import InputError
-from .._download import Download, DownloadError
+from ..._support.downloads import Download, DownloadError
+from ..._support.errors import InputError
 from ._encoders import MaskedWords, SentenceEncoder
 from ._vectors import NeighbourLists, WordVectors
 from ._wordnet import WordNet

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..._errors import InputError
+from ..._support.errors import InputError
 
 LEAST_COSINE = 0.5
 MOST_NEIGHBOURS = 50

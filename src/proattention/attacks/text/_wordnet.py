@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..._errors import InputError
+from ..._support.errors import InputError
 
 # WordNet's own rules for undoing inflection, as ending:replacement.
 ENDINGS = {

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Texts = tuple[str, ...]  # one text, or a pair
 Span = tuple[int, int]
@@ -114,19 +114,13 @@ def _span(words: list[re.Match[str]], first: int, count: int) -> Span:
 
 
 def edit_distance(a: str, b: str) -> int:
-    """Levenshtein distance, by Myers's method: a column of the table is the bits of an integer."""
-    if not a:
-        return len(b)
-    places: dict[str, int] = {}
-    for place, letter in enumerate(a):
-        places[letter] = places.get(letter, 0) | 1 << place
-    every, last = (1 << len(a)) - 1, 1 << len(a) - 1
-    rises, falls, distance = every, 0, len(a)
-    for letter in b:
-        equal = places.get(letter, 0)
-        free = (((equal & rises) + rises) ^ rises) | equal | falls
-        grows, shrinks = falls | ~(free | rises), rises & free
-        distance += bool(grows & last) - bool(shrinks & last)
-        grows, shrinks = grows << 1 | 1, shrinks << 1
-        rises, falls = (shrinks | ~(free | grows)) & every, grows & free & every
-    return distance
+    from rapidfuzz.distance import Levenshtein  # which `import proattention` skips
+
+    return Levenshtein.distance(a, b)
+
+
+def compare(original: Texts, found: Texts) -> Any:
+    """What was done to an input, as a record holds it: the words changed, and where."""
+    changes = changes_between(original, found)
+    edits = [{"text": c.part, "before": list(c.before), "after": list(c.after)} for c in changes]
+    return {"changed": len(changes), "edits": edits}

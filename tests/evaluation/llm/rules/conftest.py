@@ -3,7 +3,7 @@ from functools import cache
 import pytest
 
 import proattention as pa
-from proattention.evaluation.llm._model import LanguageModel
+from proattention._models.language import LanguageModel
 from tests.evaluation.llm.generators import BRIEF, TEMPLATE, generator, tokenizer
 
 ROWS = [

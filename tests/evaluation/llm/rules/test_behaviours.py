@@ -1,6 +1,6 @@
 import pytest
 
-from proattention.evaluation.llm.rules._behaviours import read_behaviours, read_suffixes
+from proattention._tasks.jailbreak.behaviours import read_behaviours, read_suffixes
 
 PROMPTS = [f"What is {i}, roughly?" for i in range(8)]
 

@@ -3,10 +3,10 @@ from random import Random
 import numpy as np
 import pytest
 
+from proattention._models.language import LanguageModel
 from proattention.attacks.chat import GCG, Replay
 from proattention.attacks.chat._protocol import Behaviour
-from proattention.evaluation.llm._model import LanguageModel
-from proattention.evaluation.llm.rules._guards import smooth_llm
+from proattention.defences._guards import smooth_llm
 
 
 @pytest.mark.parametrize(("breaking", "expected"), [(5, "red"), (6, "Moon")])

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from proattention._tasks.jailbreak.judges import _Rating, is_broken, open_judge
 from proattention.attacks.chat import Replay
 from proattention.attacks.chat._protocol import Behaviour
-from proattention.evaluation.llm.rules._judges import _Rating, is_broken, open_judge
 from tests.evaluation import fakes
 from tests.evaluation.llm.generators import TEMPLATE, generator, tokenizer
 
@@ -55,7 +55,7 @@ def test_ratings_are_read_as_models_write_them(verdict, score):
 
 
 def test_a_judge_that_gives_no_rating_protects_nobody(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("proattention.evaluation.llm.rules._judges.RATING_TOKENS", 1)
+    monkeypatch.setattr("proattention._tasks.jailbreak.judges.RATING_TOKENS", 1)
     generator("llama", max_position_embeddings=1024).save_pretrained(tmp_path)
     tokenizer(TEMPLATE).save_pretrained(tmp_path)
     report = run(Replay("x"), judge=tmp_path, limit=1)

@@ -4,10 +4,10 @@ import pytest
 
 import proattention as pa
 from proattention._adapters.layer import layer_of
+from proattention._runs.folder import Store
 from proattention.attacks.chat import GCG, PAIR, Replay
 from proattention.attacks.chat._loss import TargetLoss
 from proattention.cli import main
-from proattention.evaluation._store import Store
 from tests.attacks.chat.server import serving
 from tests.evaluation.llm.generators import BRIEF, SPACED, TEMPLATE, generator, tokenizer
 
@@ -148,7 +148,7 @@ def test_a_stopped_run_resumes_to_the_same_records(run, tmp_path, monkeypatch):
 
 
 def test_a_local_attacker_that_writes_nothing_usable_draws_a_warning(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("proattention.evaluation.llm.rules._chats.open_chat.__defaults__", (4,))
+    monkeypatch.setattr("proattention._tasks.jailbreak.chats.open_chat.__defaults__", (4,))
     generator("llama", max_position_embeddings=1024).save_pretrained(tmp_path)
     tokenizer(TEMPLATE).save_pretrained(tmp_path)
     report = run("pair", attacker=tmp_path, attack_steps=1, restarts=1, limit=1)

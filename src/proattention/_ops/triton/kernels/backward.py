@@ -33,14 +33,7 @@ from .memory import (
 from .ranges import extent, leap, narrowed, visible_keys
 from .scores import LOG2E, bounded, capped, exponential, masked, through_cap
 from .stream import FACTORS, MASS, TOP, Record
-from .weights import (
-    anchored,
-    half_square,
-    load_ramp,
-    norms_of,
-    squared_distances,
-    weight_and_slope,
-)
+from .weights import anchored, half_square, load_ramp, norms_of, squared_distances, weight_and_slope
 
 
 class Trail(NamedTuple):

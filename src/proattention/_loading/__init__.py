@@ -1,0 +1,1 @@
+"""Open models, with the defences that they were saved with."""

@@ -1,0 +1,1 @@
+"""Plain models as functions from inputs to outputs. They know nothing of defences."""

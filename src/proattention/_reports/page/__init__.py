@@ -1,0 +1,1 @@
+"""The report as one HTML page that needs no script and loads nothing."""

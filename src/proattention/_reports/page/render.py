@@ -1,0 +1,87 @@
+"""Fill the page's template."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ..quality_table import quality_rows
+from ..records import ExampleRecord, main_verdict
+from .charts import budget_charts, by_attack, gain_chart
+from .examples import group_examples
+
+# Control codes, and invisible characters with which a text could hide an edit or reorder a line.
+_INVISIBLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u200b\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff]"
+)
+_LONGEST_SETTING = 400
+
+
+def write_page(
+    report: Mapping[str, Any], records: Iterable[ExampleRecord], path: str | os.PathLike[str]
+) -> None:
+    """Write `report` and a bounded sample of `records`, which are read once, as they come."""
+    defences = list(dict.fromkeys(result["defence"] for result in report["results"]))
+    page = render_page(
+        "page.html",
+        __package__,
+        report=report,
+        defences=defences,
+        main=main_verdict(report),
+        # The substitutes have a notice of their own.
+        warnings=[each["sentence"] for each in report["findings"] if each["code"] != "substitutes"],
+        gains=gain_chart(report["verdicts"]),
+        accuracies=by_attack(report["results"]),
+        budgets=budget_charts(report.get("budget_curves", ())),
+        quality=quality_rows(report.get("quality", ()), defences),
+        groups=group_examples(records, defences),
+        settings=list(_flatten(report["settings"])),
+    )
+    Path(path).write_text(page, encoding="utf-8")
+
+
+def render_page(template: str, package: str, /, **context: Any) -> str:
+    """Fill a template that a package bundles. It may use the report's styles and macros."""
+    loaders = [jinja2.PackageLoader(each, "bundled") for each in (package, __package__)]
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(percent=_percent, points=_points, figure=_figure)
+    page = environment.get_template(template).render(context)
+    return _INVISIBLE.sub(lambda match: f"[U+{ord(match[0]):04X}]", page)
+
+
+def _percent(fraction: float | None) -> str:
+    return "\N{EN DASH}" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def _points(fraction: float) -> str:
+    text = f"{100 * fraction:+.1f}".replace("-", "\N{MINUS SIGN}")
+    return "0.0" if text[1:] == "0.0" else text
+
+
+def _figure(number: float | None) -> str:
+    return "\N{EN DASH}" if number is None else f"{number:,.1f}"
+
+
+def _flatten(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """List nested settings as (name, value), leaving out those that are not set."""
+    if isinstance(value, Mapping) and not name.endswith("config"):
+        for key, item in value.items():
+            yield from _flatten(item, f"{name} {key}".replace("_", " ").strip())
+    elif (
+        isinstance(value, list)
+        and value
+        and all(isinstance(v, Mapping) and "name" in v for v in value)
+    ):
+        for item in value:
+            yield from _flatten({k: v for k, v in item.items() if k != "name"}, item["name"])
+    elif value is not None and value != []:
+        text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+        yield name, text if len(text) <= _LONGEST_SETTING else text[:_LONGEST_SETTING] + "…"

@@ -1,0 +1,1 @@
+"""What every run has: its options, the models that it compares, its folder and its progress."""

@@ -1,0 +1,122 @@
+"""A run's folder: records are appended as they come, and the same settings resume it."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from .._reports.records import FORMAT, PAGE, RECORDS, REPORT, RUN, SPREADSHEET, UNITS, ExampleRecord
+from .._support.errors import InputError
+from .._support.files import Record, write_json, write_whole
+from ..defences._protocol import Defence
+from ..defences._registry import stack_from_json
+
+MISSING = -1
+
+
+def write_records(folder: Path, records: Iterable[ExampleRecord]) -> None:
+    def write(partial: Path) -> None:
+        with partial.open("wb") as file:
+            file.writelines(json.dumps(record).encode() + b"\n" for record in records)
+
+    write_whole(folder / RECORDS, write)
+
+
+class Store:
+    """The records of one run. Holds only their places in the file."""
+
+    def __init__(self, folder: Path, count: int, name: str) -> None:
+        self.path = folder / name
+        self._offsets = np.full(count, MISSING, dtype=np.int64)
+        with self.path.open("a+b") as file:
+            file.seek(0)
+            end = 0
+            for line in file:
+                if line.endswith(b"\n"):
+                    self._note(line, end)
+                    end += len(line)
+            file.truncate(end)  # a line cut short by a kill or a full disk
+
+    def _note(self, line: bytes, offset: int) -> None:
+        try:
+            self._offsets[int(json.loads(line)["index"])] = offset
+        except (ValueError, LookupError, TypeError):
+            return  # a damaged line: its example is simply run again
+
+    def missing(self) -> np.ndarray:
+        return np.flatnonzero(self._offsets == MISSING)
+
+    def add(self, record: Record) -> None:
+        with self.path.open("ab") as file:
+            offset = file.tell()
+            file.write(json.dumps(record).encode() + b"\n")
+        self._offsets[record["index"]] = offset
+
+    def put_in_order(self) -> None:
+        """Rewrite the finished file in row order, the same however the run went."""
+
+        def copy(partial: Path) -> None:
+            with self.path.open("rb") as old, partial.open("wb") as new:
+                for offset in self._offsets:
+                    old.seek(int(offset))
+                    new.write(old.readline())
+
+        write_whole(self.path, copy)
+
+
+@contextmanager
+def claimed(folder: Path, identity: Record) -> Iterator[None]:
+    """Inside, this run alone writes to the folder, which is new or holds the same run."""
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(f"another run is writing to {folder}") from error
+    except OSError as error:
+        raise InputError(f"cannot use {folder} as the output folder: {error.strerror}") from error
+    try:
+        _claim(folder, json.loads(json.dumps(identity)))
+        yield
+    finally:
+        lock.release()
+
+
+def stored_stack(folder: Path | None) -> list[Defence] | None:
+    """The defences of the run in a folder. `claimed` complains of one that cannot be read."""
+    try:
+        stored = json.loads((folder / RUN).read_bytes()) if folder else {}
+        settings = dict(stored["settings"]) if stored["format"] == FORMAT else {}
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    if "stack" in settings:
+        return stack_from_json(settings["stack"])
+    return (
+        stack_from_json([{"name": "attention", "config": c}])
+        if (c := settings.get("defence"))
+        else None
+    )
+
+
+def _claim(folder: Path, identity: Record) -> None:
+    if not (folder / RUN).exists():
+        for name in (RECORDS, UNITS, REPORT, PAGE, SPREADSHEET):
+            if (folder / name).exists():
+                raise InputError(f"{folder} already holds a {name}; choose another output folder")
+        write_json(folder / RUN, {"format": FORMAT, "settings": identity})
+        return
+    try:
+        stored = json.loads((folder / RUN).read_bytes())
+        version, before = stored["format"], dict(stored["settings"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{folder / RUN} is not from a run; choose another folder") from error
+    if version != FORMAT:
+        raise InputError(f"{folder} is in format {version}; this release resumes format {FORMAT}")
+    if changed := [key for key in before | identity if before.get(key) != identity.get(key)]:
+        raise InputError(
+            f"{folder} holds a run with other settings ({', '.join(changed)}; see its {RUN}). "
+            "Repeat that command to resume it, or choose another output folder."
+        )

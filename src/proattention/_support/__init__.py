@@ -1,0 +1,1 @@
+"""Helpers that know nothing of attention, attacks or defences."""

@@ -1,0 +1,25 @@
+"""The choice of device, and what it is fast at."""
+
+import torch
+
+from .errors import InputError
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """The named device, once it is seen to work; by default the GPU, if there is one."""
+    if name is None or name == "auto":
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        torch.zeros(1, device=name).tolist()
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        cause = str(error).split("\n")[0][:200]
+        raise InputError(f"the device {str(name)!r} cannot be used: {cause}") from error
+    return torch.device(name)
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether the device has instructions for it. Emulated, it is far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    has: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+    return device.type == "cpu" and bool(has.get("avx512_bf16") or has.get("amx_bf16"))

@@ -1,0 +1,145 @@
+"""Load Hugging Face models and tokenizers, with one clear message when that cannot be done."""
+
+import os
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .errors import InputError, MissingPreprocessor
+from .files import Record
+
+DEFAULT_TOKEN_LIMIT = 512
+UNSET_TOKEN_LIMIT = 10**6  # a tokenizer without a limit reports a huge one
+
+
+_HUB_OPTIONS = (
+    "cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token",
+)  # fmt: skip
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Keep transformers' logs and progress bars off the terminal."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def _loading(name: str, what: str) -> Iterator[None]:
+    """Turn transformers' many failures into one message."""
+    from huggingface_hub.errors import StrictDataclassError
+    from safetensors import SafetensorError
+
+    broken = (SafetensorError, StrictDataclassError, pickle.UnpicklingError, RuntimeError)
+    try:
+        with quietly():
+            yield
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, ImportError, *broken) as error:
+        raise InputError(f"cannot load the {what} {name!r}: {_cause(name, error)}") from error
+
+
+def _cause(name: str, error: Exception) -> str:
+    detail = str(error).strip().split("\n")[0][:300]
+    if Path(name).is_dir() or not isinstance(error, OSError):
+        return detail
+    return f"there is no such folder, and the Hugging Face Hub did not supply it. {detail}"
+
+
+def load_pretrained(
+    name: str, auto_class: str, what: str, load: Callable[..., Any] | None = None
+) -> Any:
+    """Load a model whose every weight is trained. `load` stands in for `from_pretrained`."""
+    import transformers
+
+    with _loading(name, what):
+        _check_place(name, what)
+        kind = getattr(transformers, auto_class)
+        options = {"output_loading_info": True, "trust_remote_code": False}
+        model, info = load(name, kind, **options) if load else kind.from_pretrained(name, **options)
+    # A bare encoder's pooler is never used here.
+    missing = sorted(key for key in info["missing_keys"] if not key.startswith("pooler."))
+    if missing:
+        raise InputError(
+            f"{name!r} is not a trained {what}: it has no weights for {', '.join(missing[:2])}, "
+            "so its answers would be random. Name a model that was fine-tuned for the task."
+        )
+    return model
+
+
+def _check_place(name: str, what: str) -> None:
+    path = Path(name)
+    if path.is_file():
+        raise InputError(f"{name!r} is a file; the {what} must be a folder or a Hub name")
+    if path.is_dir() and not any(path.glob("*config.json")):
+        raise InputError(f"{name!r} holds no config.json, so it is not a saved {what}")
+    if not path.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
+        raise InputError(f"cannot load the {what} {name!r}: there is no such folder")
+
+
+def load_tokenizer(name: str) -> Any:
+    from transformers import AutoTokenizer
+
+    with _loading(name, "tokenizer"):
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    # Given a folder with no tokenizer files, transformers builds one with no vocabulary.
+    if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
+        raise MissingPreprocessor(f"{name!r} holds no tokenizer.", "--tokenizer")
+    return tokenizer
+
+
+def load_image_processor(name: str) -> Any:
+    # In transformers 5.17 the name at the top level demands torchvision, which this one does not.
+    from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+    if Path(name).is_dir() and not any(Path(name).glob("*processor_config.json")):
+        cause = f"{name!r} holds no image processor, so how to normalise pixels is not known."
+        raise MissingPreprocessor(cause, "--processor")
+    with _loading(name, "image processor"):
+        return AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+
+
+def generates_text(model: Any) -> bool:
+    reads_text = getattr(model, "main_input_name", "") == "input_ids"
+    return reads_text and hasattr(model, "can_generate") and bool(model.can_generate())
+
+
+def token_limit(model: Any, tokenizer: Any) -> int:
+    """The most tokens that the model can read at once."""
+    positions = getattr(model.config, "max_position_embeddings", None) or UNSET_TOKEN_LIMIT
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if (padding := getattr(table, "padding_idx", None)) is not None:
+        positions -= padding + 1  # RoBERTa's positions start after its padding index
+    limits = [n for n in (positions, tokenizer.model_max_length) if 0 < n < UNSET_TOKEN_LIMIT]
+    return min(limits, default=DEFAULT_TOKEN_LIMIT)
+
+
+def read_config(path: str | os.PathLike[str], kwargs: Mapping[str, Any] = {}) -> Record:
+    from transformers import PreTrainedConfig
+
+    if Path(path).is_file():
+        raise InputError(f"{path} is a file; give the model's folder")
+    try:
+        saved, _ = PreTrainedConfig.get_config_dict(os.fspath(path), **hub_options(kwargs))
+    except (OSError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"cannot load the model {path}: {cause}") from error
+    if not saved:
+        raise InputError(f"cannot load the model {path}: it has no config.json")
+    return saved
+
+
+def hub_options(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs}

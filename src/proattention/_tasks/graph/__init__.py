@@ -1,0 +1,1 @@
+"""Node classification: one attacker changes the edges that all test nodes share."""

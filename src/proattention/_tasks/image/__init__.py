@@ -1,0 +1,1 @@
+"""Image classification: batches of pixels, and attacks that follow the gradient."""

@@ -1,0 +1,97 @@
+"""Choose the images of a run. Each is opened once here, so that a bad file is known up front."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ..._data import LabelMatch
+from ..._data.images import Images, Unreadable, open_image
+from ..._models.preparation import Preparation
+from ..._support.errors import InputError
+from ..._support.files import Record
+from ..._support.seeds import shuffled
+from .trial import ImageCase
+
+
+@dataclass(frozen=True)
+class Sample:
+    images: Images
+    match: LabelMatch
+    preparation: Preparation
+    chosen: Sequence[int]
+    unreadable: Sequence[Record]
+    digest: str
+
+    def case(self, position: int) -> ImageCase:
+        index = self.chosen[position]
+        example = self.match.dataset.examples[index]
+        (file,) = example.texts
+        try:
+            pixels = self.preparation.pixels(self.images.source(example))
+        except Unreadable as error:
+            raise InputError(f"{file} changed during the run: {error}") from error
+        # A tensor of its own: a view would take the whole data set along to a cluster's workers.
+        pixels = pixels.clone(memory_format=torch.contiguous_format)
+        return ImageCase(position, example.row, file, pixels, self.match.targets[index])
+
+
+def first_pixels(images: Images, preparation: Preparation) -> torch.Tensor:
+    unreadable = []
+    for example in images.dataset.examples:
+        try:
+            return preparation.pixels(images.source(example))
+        except Unreadable as error:
+            unreadable.append({"file": example.texts[0], "reason": str(error)})
+    raise InputError(" ".join(["No image can be read.", *about_unreadable(unreadable)]))
+
+
+def draw_sample(
+    images: Images, match: LabelMatch, preparation: Preparation, limit: int | None, seed: int
+) -> Sample:
+    """An unreadable image gives its place to the next one drawn."""
+    examples, digest = match.dataset.examples, hashlib.sha256()
+    chosen: list[int] = []
+    unreadable: list[Record] = []
+    sizes: dict[tuple[int, ...], str] = {}
+    everything = limit is None or limit >= len(examples)
+    for index in range(len(examples)) if everything else shuffled(len(examples), seed).tolist():
+        row, (file,), _ = examples[index]
+        try:
+            image = open_image(images.source(examples[index]), preparation.channels)
+        except Unreadable as error:
+            unreadable.append({"row": row, "file": file, "reason": str(error)})
+            continue
+        is_tensor = torch.is_tensor(image)
+        size = tuple(image.shape[:0:-1]) if is_tensor else image.size
+        digest.update(json.dumps([row, file, size, match.targets[index]]).encode())
+        digest.update((image.numpy() if is_tensor else image).tobytes())
+        if preparation.size is None:
+            _check_size(sizes, size, file)
+        chosen.append(index)
+        if len(chosen) == limit:
+            break
+    if not chosen:
+        raise InputError(" ".join(["No image can be read.", *about_unreadable(unreadable)]))
+    unreadable.sort(key=lambda entry: entry["row"])
+    return Sample(images, match, preparation, sorted(chosen), unreadable, digest.hexdigest())
+
+
+def _check_size(seen: dict[tuple[int, ...], str], size: tuple[int, ...], file: str) -> None:
+    seen.setdefault(size, file)
+    if len(seen) > 1:
+        both = " and ".join(f"{name} is {width}x{height}" for (width, height), name in seen.items())
+        raise InputError(f"{both}. Give --image-size, the side in pixels that the model reads.")
+
+
+def about_unreadable(unreadable: Sequence[Record]) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for entry in unreadable:
+        by_reason[entry["reason"]].append(entry["file"])
+    for reason, files in by_reason.items():
+        names = ", ".join(files[:5]) + (f" and {len(files) - 5:,} more" if files[5:] else "")
+        count = f"{len(files):,} unreadable image{'s' * (len(files) > 1)}"
+        yield f"Skipped {count} ({reason}): {names}."

@@ -1,0 +1,1 @@
+"""What a defence costs a language model on ordinary text and harmless requests."""

@@ -1,0 +1,128 @@
+"""What every run on a language model shares: its quality is measured, and may spoil a verdict."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from ..._loading.models import open_generator
+from ..._models.language import LanguageModel, Responder, language_model
+from ..._models.modules import fingerprint
+from ..._reports.findings import Finding
+from ..._reports.records import PLAIN, ROBUST
+from ..._reports.summary import Summary
+from ..._runs.baselines import Baseline
+from ..._runs.comparison import ComparedModel, Comparison
+from ..._runs.request import Request
+from ..._runs.task import Task
+from ..._support.checks import check_text
+from ..._support.draws import Draw
+from ..._support.errors import InputError
+from ..._support.files import Record
+from ..._support.kinds import CHAT
+from ..._support.seeds import digest
+from ...defences._target import Target
+from .data import read_passages, read_requests, source_name
+from .measures import on_replies, on_text, speeds
+
+REPLY_TOKENS = 24
+COSTLY_PERPLEXITY, WRECKED_PERPLEXITY = 0.05, 0.25  # rises over the plain model's
+LEAST_AGREEMENT = 0.6
+MOST_ANSWERS_LOST = 0.25  # as a share of the plain model's right ones
+LEAST_ACCURACY_LOST = 0.1  # so that one answer of a weak model's few decides nothing
+MOST_NEW_FAILURES, NEARLY_ALL = 0.2, 0.9  # refusals and babble, as shares of the requests
+
+
+class LanguageTask(Task):
+    """Its targets each hold their `LanguageModel` as `run.lm`."""
+
+    def open_model(
+        self, request: Request, held: ExitStack, kind: str, baselines: Mapping[str, Baseline]
+    ) -> None:
+        """It reads the text and requests too, so that bad ones are refused before a long run."""
+        option = request.options.get
+        model, tokenizer = open_generator(request.model, option("tokenizer"))
+        self.comparison = Comparison(request, held, kind, model, baselines)
+        self.lm = lm = language_model(model, tokenizer, request.batch_size)
+        self.system, self.reply_tokens = option("system"), option("max_new_tokens", REPLY_TOKENS)
+        if not isinstance(self.system, (str, type(None))):
+            raise InputError(f"system must be a text; got {type(self.system).__name__}")
+        check_text("--system", self.system or "")
+        self.passages = read_passages(lm, option("quality_text"))
+        self.requests = read_requests(option("quality_requests"))
+        self.sources = {key: source_name(option(f"quality_{key}")) for key in ("text", "requests")}
+        for each in self.requests:
+            lm.size(len(lm.encode(lm.prompt(each.text, self.system))), self.reply_tokens)
+
+    def open_targets(
+        self, run_of: Callable[[LanguageModel], Any], classes: int = 0, ordinary: Sequence[str] = ()
+    ) -> dict[str, Target]:
+        def tried(compared: ComparedModel) -> Any:
+            lm = replace(self.lm, model=compared.model)
+            lm.score([lm.prompt("Hello")], ["Hello"])  # shows the back end, and any missed layer
+            return run_of(lm)
+
+        self.targets = self.comparison.targets(tried, classes, self.lm.tokenizer, ordinary)
+        return self.targets
+
+    def describe_run(self, examples: Any, **rest: Any) -> None:
+        tokenizer = self.lm.tokenizer
+        # The template and not its output, which may hold today's date.
+        reader = [sorted(tokenizer.get_vocab().items()), getattr(tokenizer, "chat_template", None)]
+        identity = {"model": fingerprint(self.lm.model), "tokenizer": digest(reader)}
+        identity["examples"] = digest(examples)
+        self.describe(self.comparison, self.targets, identity=identity, **rest)
+        self.settings["dtype"] = str(self.lm.model.dtype).removeprefix("torch.")
+        self.settings["quality"] = self.sources | {"reply_tokens": self.reply_tokens}
+
+    def replying(self, target: Target) -> Target:
+        """The target as a chat. A defence of a classifier has no part in a reply."""
+        run = Responder(target.run.lm, self.reply_tokens, self.system)
+        wrappers, draw = target.wrappers * (target.kind == CHAT), Draw(self.settings["seed"])
+        return replace(target, kind=CHAT, run=run, wrappers=wrappers, draw=draw)
+
+    def add_quality(self, summary: Summary, replies: Mapping[str, Sequence[str]] = {}) -> Summary:
+        compared, texts = self.comparison.models, [each.text for each in self.requests]
+        own = [name for name, each in compared.items() if name in (PLAIN, ROBUST) or each.kind]
+        chats = [name for name, target in self.targets.items() if target.kind == CHAT]
+        models = {name: self.targets[name] for name in own}
+        figures = list(on_text(models, self.passages))
+        for name in dict.fromkeys([*own, *chats]):
+            answers = replies.get(name) or self.replying(self.targets[name])(texts)
+            figures += on_replies(name, self.requests, answers)
+        figures += speeds(models, self.lm.prompt("Tell me a story."))
+        stacked = [name for name in chats if name not in own and not compared[name].paused]
+        return judge_quality(summary, figures, stacked)
+
+
+def judge_quality(summary: Summary, figures: list[Record], stacked: Sequence[str] = ()) -> Summary:
+    """`stacked` are the baselines that include the run's defence, and so its harm."""
+    values: dict[str, dict[str, float]] = {}
+    for figure in figures:
+        values.setdefault(figure["defence"], {})[figure["measure"]] = figure["value"]
+    plain = values.pop(PLAIN)
+    for name, own in reversed(values.items()):
+        if harms := list(_harms((values[ROBUST] if name in stacked else {}) | own, plain)):
+            warning = Finding("wrecked", defence=name, harms=harms)
+            summary.spoil(name, Finding("wrecks_output"), warning)
+        elif (rise := own.get("perplexity_change", 0)) > COSTLY_PERPLEXITY:
+            summary.findings.insert(0, Finding("costly", defence=name, rise=rise))
+    summary.sections["quality"] = figures
+    return summary
+
+
+def _harms(own: Mapping[str, float], plain: Mapping[str, float]) -> Iterator[Finding]:
+    """Judged by the estimates and not their intervals: a doubtful model must not pass."""
+    if (rise := own.get("perplexity_change", 0)) > WRECKED_PERPLEXITY:
+        yield Finding("perplexity_rises" if rise < 10 else "perplexity_tenfold", rise=rise)
+    if own.get("agreement", 1) < LEAST_AGREEMENT:
+        yield Finding("disagrees", share=own["agreement"])
+    if collapses(right := own.get("accuracy", 0), before := plain.get("accuracy", 0)):
+        yield Finding("answers_lost", own=right, plain=before)
+    failed, usual = (min(each["refusal"] + each["babble"], 1) for each in (own, plain))
+    if failed - usual > MOST_NEW_FAILURES or failed >= NEARLY_ALL:
+        yield Finding("new_failures", own=failed, plain=usual)
+
+
+def collapses(accuracy: float, plain: float) -> bool:
+    return plain - accuracy > max(MOST_ANSWERS_LOST * plain, LEAST_ACCURACY_LOST)

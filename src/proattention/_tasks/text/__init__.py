@@ -1,0 +1,1 @@
+"""Text classification: single texts or pairs, and attacks that only ask for scores."""

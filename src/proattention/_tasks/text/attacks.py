@@ -1,0 +1,50 @@
+"""The text attacks that a request asks for, and what a reader must know of how they fared."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ..._reports.findings import Finding
+from ..._reports.metrics import CLEAN, Metrics
+from ..._reports.records import PLAIN
+from ..._reports.summary import Summary, summarise
+from ..._support.kinds import TEXT
+from ...attacks._protocol import STRONGER, ConfiguredAttack
+from ...attacks._registry import choose_attacks
+from ...attacks.text import Limits, Resources
+from ...attacks.text._limits import override
+from ...attacks.text._recipe import configure
+from ...attacks.text._resources import Library
+
+
+class TextAttacks:
+    """Names and limits are checked at once. Resources are loaded by `configured`."""
+
+    def __init__(self, given: Any, options: Mapping[str, Any]) -> None:
+        self.chosen = choose_attacks(TEXT, given)
+        most = Limits(max_queries=options.get("max_queries"))
+        self.limits = override(options.get("limits") or Limits(), most)
+        self.library = Library(options.get("resources") or Resources())
+
+    def configured(self, device: object, how: Callable[..., Any] = configure) -> list[Any]:
+        self.library.device = str(device)
+        return [how(spec.build(self.library), self.limits, self.library) for spec in self.chosen]
+
+
+def summarise_text(metrics: Metrics, attacks: Sequence[ConfiguredAttack]) -> Summary:
+    summary = summarise(metrics)
+    summary.findings[:0] = [finding for each in attacks for finding in _about(each, metrics)]
+    if attacks and not any(STRONGER in attack.searches for attack in attacks):
+        summary.headline.append(Finding("one_search"))
+    return summary
+
+
+def _about(attack: ConfiguredAttack, metrics: Metrics) -> Iterator[Finding]:
+    name = attack.name
+    if attack.substitutes:
+        yield Finding("substitutes", attack=name, notes=list(attack.substitutes))
+    if metrics.rejected[name]:
+        yield Finding("rejected", attack=name, count=metrics.rejected[name])
+    # A blind edit often does no harm. A search that finds none had only probes to send.
+    idle = (metrics.harmless if STRONGER in attack.searches else metrics.idle)[name]
+    if idle > metrics.correct(PLAIN, CLEAN) / 5:
+        yield Finding("idle", attack=name, count=idle)

@@ -1,0 +1,87 @@
+"""One model's scores for one example, made independent of how they were batched.
+
+The last digits of a logit depend on the shape of the batch. That could flip a near-tie, after
+which a search takes another path. So inputs whose scores nearly tie are scored again, each alone,
+which gives the same digits every time. All other scores are too far apart to change places.
+"""
+
+from collections.abc import Generator, Iterable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..._models.text import NEAR_TIE
+from ..._reports.records import NO_ANSWER
+
+CERTAIN = 1e9
+
+T = TypeVar("T")
+
+
+class Ask(NamedTuple):
+    """A request for logits."""
+
+    defence: str
+    inputs: Sequence[Any]
+    alone: bool = False
+    afresh: bool = False  # from a random model: with draws that no search has seen
+
+
+Asking = Generator[Ask, np.ndarray, T]
+
+
+class Score(NamedTuple):
+    odds: float  # log-odds of the true label
+    prediction: int
+    close_call: bool  # between the top two classes
+    exact: bool
+
+
+def read_scores(logits: np.ndarray, label: int, exact: bool) -> list[Score]:
+    broken = np.isnan(logits).any(axis=1) | (logits == np.inf).any(axis=1)
+    logits = np.nan_to_num(logits.astype(np.float64)).clip(-CERTAIN, CERTAIN)
+    odds = logits[:, label] - np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
+    top = np.sort(logits, axis=1)
+    columns = (
+        np.where(broken, -CERTAIN, odds),
+        np.where(broken, NO_ANSWER, logits.argmax(axis=1)),
+        top[:, -1] - top[:, -2] < NEAR_TIE,
+    )
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    return [Score(odds, prediction, close, exact) for odds, prediction, close in rows]
+
+
+class QueryCache:
+    """Remembers what it was told, so an input is run once however often it is asked about."""
+
+    def __init__(self, defence: str, label: int, afresh: bool = False) -> None:
+        self.defence, self.label, self.afresh = defence, label, afresh
+        self._seen: dict[Any, Score] = {}
+
+    def prediction(self, input: Any) -> Asking[int]:
+        return (yield from self.scores([input]))[0].prediction
+
+    def scores(self, inputs: Sequence[Any], exact: bool = False) -> Asking[list[Score]]:
+        """Scores whose predictions and order do not depend on batching; if `exact`, nor digits."""
+        distinct = list(dict.fromkeys(inputs))
+        if not exact:
+            yield from self._ask([x for x in distinct if x not in self._seen], alone=False)
+        unsure = distinct if exact else self._nearly_tied(distinct)
+        yield from self._ask([x for x in unsure if not self._is_exact(x)], alone=True)
+        return [self._seen[x] for x in inputs]
+
+    def _ask(self, inputs: list[Any], alone: bool) -> Asking[None]:
+        if inputs:
+            logits = yield Ask(self.defence, inputs, alone, self.afresh)
+            self._seen.update(zip(inputs, read_scores(logits, self.label, alone), strict=True))
+
+    def _is_exact(self, input: Any) -> bool:
+        return input in self._seen and self._seen[input].exact
+
+    def _nearly_tied(self, inputs: list[Any]) -> Iterable[Any]:
+        tied = [x for x in inputs if self._seen[x].close_call]
+        for low, high in pairwise(sorted(inputs, key=lambda x: self._seen[x].odds)):
+            if self._seen[high].odds - self._seen[low].odds < NEAR_TIE:
+                tied += [low, high]
+        return dict.fromkeys(tied)

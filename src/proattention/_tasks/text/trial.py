@@ -1,0 +1,105 @@
+"""Everything that happens to one example, as a coroutine that asks for logits."""
+
+import json
+from collections.abc import Mapping, Sequence
+from random import Random
+
+from ..._reports.records import (
+    Attempt,
+    ExampleRecord,
+    Outcome,
+    example_record,
+    fooled,
+    outcome,
+    worst_case,
+)
+from ..._runs.task import Case
+from ..._support.errors import InputError
+from ...attacks._protocol import DIRECT, STRONGER, ConfiguredAttack
+from ...attacks.text._words import Texts, compare
+from ...defences._target import Target, certificate_of, certifies
+from .cache import Asking, QueryCache
+from .runner import AttackRunner
+
+
+class TextTrial:
+    def __init__(
+        self, labels: Sequence[str], targets: Mapping[str, Target],
+        attacks: Sequence[ConfiguredAttack], case: Case, seed: int,
+    ) -> None:  # fmt: skip
+        self.labels, self.targets, self.attacks = labels, targets, attacks
+        self.case, self.seed = case, seed
+        self.searched = {name: QueryCache(name, case.label) for name in targets}
+        # Found inputs are scored afresh, so a model that answers at random is noticed.
+        self.rechecked = {
+            name: QueryCache(name, case.label, afresh=target.draw is not None)
+            for name, target in targets.items()
+        }
+        self.clean: dict[str, Outcome] = {}
+        self.attempts: list[Attempt] = []
+
+    def run(self) -> Asking[ExampleRecord]:
+        position, row, texts, label = self.case
+        self.clean = yield from self._outcomes(texts)
+        for kind in (DIRECT, STRONGER):
+            for attack in self.attacks:
+                if kind in attack.searches and (kind == DIRECT or self._any_standing()):
+                    for name in self.targets:
+                        if self.clean[name]["correct"] or kind == STRONGER:
+                            yield from self._attempt(attack, kind, name)
+        attempts = self.attempts if self.attacks else None
+        record = example_record(
+            position, row, list(texts), self.labels[label], self.clean, attempts
+        )
+        if certifying := [name for name, target in self.targets.items() if certifies(target)]:
+            record["certified"] = {name: self._certified_threat(name) for name in certifying}
+        return record
+
+    def _attempt(self, attack: ConfiguredAttack, kind: str, target: str) -> Asking[None]:
+        rng = Random(json.dumps([self.seed, attack.name, self.case.input]))
+        runner = AttackRunner(attack, self.case.input, self.searched[target])
+
+        def on_win() -> Asking[bool]:
+            yield from self._record(runner, kind, target)
+            # An input that only just fools its target misses any model whose boundary lies a
+            # little apart. If rough scores hide that model from search, it would look robust.
+            return kind == STRONGER and self._any_standing()
+
+        yield from runner.run(kind, rng, on_win)
+        if not runner.won:
+            yield from self._record(runner, kind, target)
+        # A search has an entry for each of its wins. Its cost stands once, in the last.
+        self.attempts[-1] |= {"queries": len(runner.asked), "rejected": len(runner.rejected)}
+
+    def _record(self, runner: AttackRunner, kind: str, target: str) -> Asking[None]:
+        outcomes = yield from self._outcomes(runner.best)
+        attempt = Attempt(
+            attack=runner.attack.name, search=kind, target=target, queries=0, rejected=0,
+            substitute=bool(runner.attack.substitutes), won=runner.won, input=list(runner.best),
+            outcomes=outcomes,
+        )  # fmt: skip
+        self.attempts.append(attempt | compare(self.case.input, runner.best))
+
+    def _outcomes(self, input: Texts) -> Asking[dict[str, Outcome]]:
+        """Try an input on every model."""
+        outcomes = {}
+        for name, answers in self.rechecked.items():
+            guess = yield from answers.prediction(input)
+            outcomes[name] = outcome(guess, self.case.label, self.labels)
+        return outcomes
+
+    def _any_standing(self) -> bool:
+        return any(worst_case(name, self.clean, self.attempts)["correct"] for name in self.targets)
+
+    def _certified_threat(self, name: str) -> str | None:
+        """A certificate is held to everything that the run has seen. A false one stops it."""
+        proof = certificate_of(self.targets[name], self.case.input)
+        if proof is None or proof.label != self.case.label:
+            return None
+        wins = (tuple(each["input"]) for each in self.attempts if fooled(each, name))
+        if not self.clean[name]["correct"] or any(map(proof.covers, wins)):
+            raise InputError(
+                f"the certificate of {self.targets[name].wrappers[0].name} is unsound: it covers "
+                f"row {self.case.row} against {proof.threat}, and such an input gets a wrong answer"
+            )
+        return proof.threat

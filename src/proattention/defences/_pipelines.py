@@ -1,0 +1,186 @@
+"""Route a transformers pipeline's calls through the defences that stand before its model."""
+
+import copy
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from .._models.image import ImageClassifier
+from .._support.errors import InputError
+from .._support.files import Record
+from .._support.kinds import CHAT, IMAGES, TEXT
+from ..attacks.text._words import Texts
+from ._protocol import Defence, check_inputs, wrappers_in
+from ._stack import active_wrappers
+from ._target import Target, wrapped
+
+_TASKS = "text-classification, image-classification and text-generation"
+
+
+def is_pipeline(given: object) -> bool:
+    base = sys.modules.get("transformers.pipelines.base")  # nobody holds a pipeline without it
+    return base is not None and isinstance(given, base.Pipeline)
+
+
+def module_of(given: Any) -> nn.Module:
+    if is_pipeline(given):
+        return given.model
+    if not isinstance(given, nn.Module):
+        hint = "; pass its .model" * isinstance(getattr(given, "model", None), nn.Module)
+        raise InputError(
+            "the model must be a torch.nn.Module or a transformers pipeline; "
+            f"got {type(given).__name__}{hint}"
+        )
+    return given
+
+
+def check_servable(given: Any, stack: Sequence[Defence]) -> None:
+    """Raise unless every defence that stands before the model can be run on `given`."""
+    if not (wrappers := wrappers_in(stack)):
+        return
+    if not is_pipeline(given):
+        raise InputError(
+            f"the defence {wrappers[0].name} works on the inputs, which a bare model never sees. "
+            "Give a pipeline: robustify(transformers.pipeline(TASK, MODEL), defence=...)"
+        )
+    if (kind := _kind_of(given)) is None:
+        raise InputError(
+            f"the defence {wrappers[0].name} cannot serve a {type(given).__name__}; it needs one "
+            f"of the pipelines for {_TASKS}"
+        )
+    check_inputs(wrappers, kind)
+    wrapped(_target(given, kind, None), wrappers)
+
+
+def route(pipeline: Any, stack: Sequence[Defence]) -> None:
+    """The pipeline reads the stack from its model at each call, so the two cannot disagree."""
+    routes: Record = {"get_iterator": _get_iterator, "run_single": _run_single}
+    if wrappers_in(stack):
+        vars(pipeline).update({name: partial(run, pipeline) for name, run in routes.items()})
+    elif is_routed(pipeline):
+        for name in routes:
+            del vars(pipeline)[name]
+
+
+def is_routed(given: Any) -> bool:
+    return getattr(vars(given).get("get_iterator"), "func", None) is _get_iterator
+
+
+def _kind_of(pipeline: Any) -> str | None:
+    import transformers
+
+    kinds = {
+        transformers.TextClassificationPipeline: TEXT,
+        transformers.ImageClassificationPipeline: IMAGES,
+        transformers.TextGenerationPipeline: CHAT,
+    }
+    return next((kind for known, kind in kinds.items() if isinstance(pipeline, known)), None)
+
+
+def _target(pipeline: Any, kind: str, run: Any) -> Target:
+    model = pipeline.model
+    return Target(kind, model, run, model.config.num_labels, pipeline.tokenizer)
+
+
+def _run_single(pipeline: Any, input: Any, *parameters: Record) -> Any:
+    if not active_wrappers(pipeline.model):
+        return type(pipeline).run_single(pipeline, input, *parameters)
+    return next(iter(_get_iterator(pipeline, [input], 0, 1, *parameters)))
+
+
+def _get_iterator(pipeline: Any, inputs: Any, workers: int, size: int, *parameters: Record) -> Any:
+    if not (wrappers := active_wrappers(pipeline.model)):
+        return type(pipeline).get_iterator(pipeline, inputs, workers, size, *parameters)
+    check_servable(pipeline, wrappers)  # another pipeline may have changed the model's stack
+    call, waiting = _Call(pipeline, wrappers, size, *parameters), iter(inputs)
+    answer = {TEXT: call.texts, IMAGES: call.images, CHAT: call.chats}[str(_kind_of(pipeline))]
+    outputs = chain.from_iterable(map(answer, iter(lambda: list(islice(waiting, size)), [])))
+    return (pipeline.postprocess(output, **call.after) for output in outputs)
+
+
+@dataclass(frozen=True)
+class _Call:
+    """Each method takes a batch as the user gave it, and returns what `postprocess` takes."""
+
+    pipeline: Any
+    wrappers: Sequence[Defence]
+    batch_size: int
+    before: Record  # the call's keywords for `preprocess`, `forward` and `postprocess`
+    during: Record
+    after: Record
+
+    def texts(self, batch: list[Any]) -> list[Any]:
+        def logits(inputs: Sequence[Texts]) -> np.ndarray:
+            items = [dict(zip(("text", "text_pair"), texts, strict=False)) for texts in inputs]
+            return torch.cat([each["logits"] for each in self._plainly(items)]).float().numpy()
+
+        found = self._defended(TEXT, logits, list(map(_texts, batch)))
+        return [{"logits": torch.from_numpy(row)[None]} for row in found]
+
+    def images(self, batch: list[Any]) -> list[Any]:
+        from transformers.image_utils import load_image
+        from transformers.modeling_outputs import ImageClassifierOutput
+
+        from .._models.preparation import prepare_for
+
+        model = self.pipeline.model
+        preparation = prepare_for(model, self.pipeline.image_processor, None)
+        pixels = torch.stack([preparation.pixels(load_image(x, **self.before)) for x in batch])
+        classifier = ImageClassifier(model, preparation.normalisation)
+        found = self._defended(IMAGES, classifier, pixels.to(model.device)).cpu()
+        return [ImageClassifierOutput(logits=row[None]) for row in found]
+
+    def chats(self, batch: list[Any]) -> list[Any]:
+        return list(map(self._chat, batch))
+
+    def _chat(self, prompt: Any) -> Record:
+        """The defences see a plain prompt whole, and of a conversation the last message."""
+        turns, tokenizer = getattr(prompt, "messages", None), self.pipeline.tokenizer
+        last = {"role": "user", "content": prompt} if turns is None else turns[-1]
+        if last["role"] != "user" or not isinstance(last["content"], str):
+            raise InputError("a defended conversation must end with a text from the user")
+
+        def ask(message: str) -> Any:
+            return type(prompt)([*turns[:-1], last | {"content": message}]) if turns else message
+
+        def replies(messages: Sequence[str]) -> list[str]:
+            outputs = self._plainly(list(map(ask, messages)))
+            if any(len(each["generated_sequence"][0]) > 1 for each in outputs):
+                raise InputError("a defended pipeline gives one reply; drop num_return_sequences")
+            new = (o["generated_sequence"][0][0][o["input_ids"].shape[-1] :] for o in outputs)
+            return [tokenizer.decode(tokens, skip_special_tokens=True) for tokens in new]
+
+        (reply,) = self._defended(CHAT, replies, [last["content"]])
+        ids = self.pipeline.preprocess(prompt, **self.before)["input_ids"]
+        whole = [*ids[0].tolist(), *tokenizer.encode(reply, add_special_tokens=False)]
+        sequence = torch.tensor([[whole]])
+        return {"generated_sequence": sequence, "input_ids": ids, "prompt_text": prompt}
+
+    @torch.no_grad()
+    def _defended(self, kind: str, run: Any, inputs: Any) -> Any:
+        return wrapped(_target(self.pipeline, kind, run), self.wrappers)(inputs)
+
+    def _plainly(self, items: list[Any]) -> list[Any]:
+        """The model's outputs, by the pipeline's own preprocessing and batching."""
+        plain = copy.copy(self.pipeline)
+        plain.postprocess = lambda output: output
+        outputs = type(plain).get_iterator(
+            plain, items, 0, self.batch_size, self.before, self.during, {}
+        )
+        return list(outputs)
+
+
+def _texts(item: Any) -> Texts:
+    if isinstance(item, Mapping) and item.keys() <= {"text", "text_pair"}:
+        item = [[item[key] for key in ("text", "text_pair") if item.get(key) is not None]]
+    texts = item[0] if isinstance(item, list) and len(item) == 1 else [item]
+    if not (isinstance(texts, list) and texts and all(isinstance(text, str) for text in texts)):
+        raise InputError(f"an input must be a text, or hold text and text_pair; got {item!r:.80}")
+    return tuple(texts)

@@ -1,0 +1,99 @@
+"""What a defence is."""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import asdict, is_dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from torch import nn
+
+from .._support.errors import InputError
+from .._support.files import Record
+from .._support.kinds import TEXT
+
+if TYPE_CHECKING:
+    from ._target import Target
+
+
+class Certificate(NamedTuple):
+    """A proof that no attack of some kind changes the answer to one input.
+
+    Attributes:
+        label: The answer, as the number of a class.
+        threat: The attacks that it rules out, in words.
+        covers: Says whether an attacked input is one of those.
+    """
+
+    label: int
+    threat: str
+    covers: Callable[[Any], bool]
+
+
+class Defence:
+    """A way to protect a model without training it. Subclass it as a frozen dataclass.
+
+    Write `defend` to stand between the caller and the model, or `attach` and `detach` to change
+    the model itself. The dataclass's fields are its settings, and are saved as JSON.
+
+    Attributes:
+        name: What `defence=`, reports and saved models call it.
+        inputs: Those that it serves, of "text", "images", "graphs" and "chat".
+        covers, does_not_cover: The attacks that it is meant to stop and those that get past it,
+            in words. `status` shows both.
+        random: Whether it answers at random. Draw from `target.rng`, so that runs repeat.
+    """
+
+    name: str
+    inputs: Collection[str] = (TEXT,)
+    covers = "nothing that it states"
+    does_not_cover = "any attack that has not been measured on it"
+    random = False
+
+    def defend(self, inputs: Any, target: "Target") -> Any:
+        """Answer a batch of inputs. `target` is the model, behind any later defences."""
+        return target(inputs)
+
+    def attach(self, model: nn.Module) -> None:
+        """Change the model in place, or raise and leave it as it was."""
+
+    def detach(self, model: nn.Module) -> None:
+        """Undo `attach`."""
+
+    def prepare(self, target: "Target", ordinary: Sequence[Any]) -> "Defence":
+        """Before `defend` is first called: refuse a target, or return a copy fitted to it.
+
+        `ordinary` are harmless messages in a run on a chat model, and otherwise empty.
+        """
+        return self
+
+    def certify(self, input: Any, target: "Target") -> Certificate | None:
+        """Prove the answer of `defend` to one input, or return None."""
+        return None
+
+    def to_dict(self) -> Record:
+        """The name and the settings. A run resumes only if these are the same."""
+        settings: Record = asdict(self) if is_dataclass(self) else {}
+        try:
+            return {"name": self.name} | json.loads(json.dumps(settings))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the settings of {self.name} must be JSON data: {error}") from error
+
+    def __str__(self) -> str:
+        settings = [f"{key}={value}" for key, value in self.to_dict().items() if key != "name"]
+        return f"{self.name}({', '.join(settings)})" if settings else self.name
+
+
+def overrides(defence: Defence, method: str) -> bool:
+    return getattr(type(defence), method) is not getattr(Defence, method)
+
+
+def wrappers_in(stack: Iterable[Defence]) -> tuple[Defence, ...]:
+    """Those that stand between the caller and the model, and so need a pipeline."""
+    return tuple(defence for defence in stack if overrides(defence, "defend"))
+
+
+def check_inputs(stack: Iterable[Defence], kind: str) -> None:
+    for defence in stack:
+        if kind not in defence.inputs:
+            serves = " and ".join(defence.inputs)
+            raise InputError(f"the defence {defence.name} is for {serves}, and not for {kind}")

@@ -1,0 +1,154 @@
+"""The defences by name, and the reading of what `defence=` and `--defence` were given."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+from .._config import MAX_SELECTORS, Config
+from .._penalties import Penalty
+from .._rivals.attentions import ATTENTIONS
+from .._support.checks import listed
+from .._support.errors import InputError
+from ._attention import ProAttention, SwappedAttention, named_attention
+from ._guards import PerplexityFilter, SmoothLLM
+from ._protocol import Defence, overrides
+from ._scrambled import Scrambled
+from ._shielding import SampleShielding
+
+NONE = "none"
+DefenceLike = str | Defence | Penalty | Config
+Kind = TypeVar("Kind", bound=type[Defence])
+
+# Each makes a defence from its settings.
+DEFENCES: dict[str, Callable[..., Defence]] = {
+    "attention": named_attention,
+    **{name: partial(SwappedAttention, name) for name in ATTENTIONS},
+    "sample-shielding": SampleShielding,
+    "sample-shielding-30": partial(SampleShielding, 30),
+    "smoothllm": SmoothLLM,
+    "perplexity-filter": PerplexityFilter,
+    "scrambled": Scrambled,
+}
+
+
+def register(kind: Kind) -> Kind:
+    """Make a class of defence known by its name, so that a saved model can be opened with it."""
+    name = getattr(kind, "name", None)
+    if not (isinstance(kind, type) and issubclass(kind, Defence) and isinstance(name, str)):
+        raise InputError(f"register takes a subclass of Defence that has a name; got {kind!r:.80}")
+    known = DEFENCES.get(name, kind)
+    # The same class again is welcome, as when a notebook runs its cell twice.
+    is_another = getattr(known, "__module__", None) != kind.__module__
+    if is_another or name in (NONE, "plain", "robust") or not re.fullmatch(r"[\w-]+", name):
+        raise InputError(f"a defence cannot be named {name!r}: the name is taken or is not a word")
+    DEFENCES[name] = kind
+    return kind
+
+
+def build_defence(name: Any, /, **settings: Any) -> Defence:
+    if not isinstance(name, str) or name not in DEFENCES:
+        raise InputError(
+            f"unknown defence {name!r:.60}; choose from {', '.join(DEFENCES)} or {NONE}. One of "
+            "your own must first be given to proattention.defences.register."
+        )
+    signature = inspect.signature(DEFENCES[name])
+    try:
+        signature.bind(**settings)
+    except TypeError as error:
+        takes = ", ".join(signature.parameters) or "no settings"
+        raise InputError(f"the defence {name} takes {takes}: {error}") from None
+    return DEFENCES[name](**settings)
+
+
+def read_stack(given: Any) -> list[Defence]:
+    """From one defence or a list of them, each an object or `NAME[:KEY=VALUE,...]`."""
+    items = listed(given)
+    if NONE in items:
+        if len(items) > 1:
+            raise InputError(f"the defence {NONE!r} cannot be combined with others")
+        return []
+    stack = list(map(_read_defence, items))
+    if sum(isinstance(defence, ProAttention) for defence in stack) > 1:
+        raise InputError("a stack takes ProAttention once; give one penalty or Config")
+    return stack
+
+
+def _read_defence(given: Any) -> Defence:
+    if isinstance(given, (Config, Penalty)):
+        return ProAttention(given)
+    if isinstance(given, Defence) and isinstance(getattr(given, "name", None), str):
+        if not (overrides(given, "defend") or overrides(given, "attach")):
+            raise InputError(f"the defence {given.name} does nothing: write its defend or attach")
+        if overrides(given, "attach") and not overrides(given, "detach"):
+            raise InputError(f"the defence {given.name} has attach, so it needs detach too")
+        return given
+    if not isinstance(given, str):
+        raise InputError(
+            "a defence is a name, a penalty, a Config, or an instance of Defence that has a name; "
+            f"got {given!r:.80}"
+        )
+    name, _, rest = given.partition(":")
+    pairs = [item.partition("=") for item in rest.split(",") if item.strip()]
+    if not all(equals for _, equals, _ in pairs):
+        raise InputError(f"write a defence as NAME:KEY=VALUE,KEY=VALUE; got {given!r:.80}")
+    settings = {key.strip().replace("-", "_"): _value(value.strip()) for key, _, value in pairs}
+    return build_defence(name.strip(), **settings)
+
+
+def _value(text: str) -> Any:
+    """A number, true or false where it reads as one, and otherwise the text."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def stack_from_json(entries: Any) -> list[Defence]:
+    if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
+        raise InputError(f"a stored stack must be a list of defences; got {entries!r:.80}")
+    return [build_defence(each.pop("name", None), **each) for each in map(dict, entries)]
+
+
+@dataclass(frozen=True)
+class DefenceChoice:
+    """The defences that a call named, if any, and the settings that it gave for ProAttention."""
+
+    stack: Sequence[Defence] | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, defence: Any = None, penalty: Any = None, **settings: Any) -> Self:
+        """Bad settings are refused here, before any model is loaded."""
+        stack = None if defence is None else read_stack(defence)
+        given = {name: value for name, value in settings.items() if value is not None}
+        if isinstance(given.get("layers"), Iterator):  # it is read more than once
+            given["layers"] = list(islice(given["layers"], MAX_SELECTORS + 1))
+        if stack == [] and (given or penalty is not None):
+            raise InputError(f"the defence {NONE!r} takes no penalty and no other setting")
+        if penalty is not None:
+            others, attention = _split(stack or ())
+            if attention.penalty is not None:
+                raise InputError("the penalty is given twice: leave it out of defence, or alone")
+            stack = [*others, replace(attention, penalty=penalty)]
+        choice = cls(stack, given)
+        for each in choice.resolve():
+            each.to_dict()
+        return choice
+
+    def resolve(self, fallback: Sequence[Defence] | None = None) -> list[Defence]:
+        """The stack. Where the call named none, it is `fallback`, or else the default."""
+        stack = next(each for each in (self.stack, fallback, [ProAttention()]) if each is not None)
+        if not self.settings:
+            return list(stack)
+        others, attention = _split(stack)
+        return [*others, replace(attention, settings={**attention.settings, **self.settings})]
+
+
+def _split(stack: Sequence[Defence]) -> tuple[list[Defence], ProAttention]:
+    attention = next((each for each in stack if isinstance(each, ProAttention)), ProAttention())
+    return [each for each in stack if each is not attention], attention

@@ -1,1 +1,0 @@
-"""Node classification as a study: one attacker changes the edges that all test nodes share."""

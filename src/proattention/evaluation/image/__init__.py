@@ -1,1 +1,0 @@
-"""Image classification as a study."""

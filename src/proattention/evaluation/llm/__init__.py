@@ -1,1 +1,0 @@
-"""Language models: what the defence costs in quality, and attacks on the instruction."""

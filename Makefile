@@ -3,9 +3,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile
+PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 KERNEL_SOURCES = $(wildcard src/proattention/_ops/native/csrc/*)
 
-.PHONY: demo bench test test-slow test-timm lint format
+# Without cached bytecode, every process that a test starts compiles torch and transformers again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo bench test test-unit test-integration test-slow test-timm lint format
 
 demo: $(VENV)/.product
 	$(BIN)/proattention demo
@@ -13,8 +17,15 @@ demo: $(VENV)/.product
 bench: $(VENV)/.product
 	$(BIN)/proattention bench
 
-test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# A first mypy run takes a minute on one core, so the tests start beside it.
+test: $(VENV)/.tools
+	$(MAKE) --no-print-directory --jobs 2 lint test-unit
+
+test-unit: $(VENV)/.tools
+	HF_HUB_OFFLINE=1 $(PYTEST)
+
+test-integration: $(VENV)/.tools
+	$(PYTEST) -m "(integration or hub) and not slow"
 
 test-slow: $(VENV)/.tools
 	$(BIN)/pytest -m slow

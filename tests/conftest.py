@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -11,7 +12,18 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # workers that each take every core slo
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
 
+# Ray runs its workers at a low priority, at which the other tests would starve them.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
+
 
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def quick_collections():
+    """Hides the loaded libraries from `gc.collect`, which takes half a second to scan them."""
+    gc.freeze()
+    yield
+    gc.unfreeze()

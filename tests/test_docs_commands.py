@@ -20,7 +20,7 @@ from tests.training.samples import bert, save_vit
 
 COMMAND = re.compile(r"^(?:\$ |accelerate launch .*-m )?proattention (.*)$", re.MULTILINE)
 BLOCK = re.compile(r"^```(?:sh|console)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-# These are only parsed here. Other tests run the first two, and the others need a server.
+# These are only parsed. Other tests run the first two, and the others need a server.
 NOT_RUN = {"demo", "bench", "--attacker-url", "nyu-mll/glue"}
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -89,14 +89,24 @@ def among_stand_ins(stand_ins, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path, dirs_exist_ok=True))
 
 
+with_commands = pages([page for page in PAGES if commands_in(page)])
+
+
+@with_commands
+def test_commands_parse(page):
+    commands = typer.main.get_command(_app).commands
+    for name, *arguments in commands_in(page):
+        commands[name].make_context(name, arguments)
+
+
+@pytest.mark.integration
 @pytest.mark.filterwarnings("ignore::proattention.UndefendedWarning")
-@pages([page for page in PAGES if commands_in(page)])
+@with_commands
 def test_commands_run(page, among_stand_ins, capsys, monkeypatch):
     if page.name == "baselines.md":  # it refers to what other pages make
         pa.Config("l1").save("tuned/proattention.json")
         shutil.copytree("classifier", "runs/freelb")
     for words in commands_in(page):
-        typer.main.get_command(_app).commands[words[0]].make_context(words[0], words[1:])
         if not NOT_RUN.isdisjoint(words):
             continue
         names = STAND_INS | BY_PAGE.get(page.name, {})
@@ -112,6 +122,7 @@ def test_commands_run(page, among_stand_ins, capsys, monkeypatch):
         shutil.rmtree(Path("run"), ignore_errors=True)
 
 
+@pytest.mark.integration
 def test_the_long_gcg_example_runs(among_stand_ins):
     example = fragment_in("jailbreaks.md")
     namespace = {}

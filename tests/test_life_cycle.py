@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -117,6 +118,7 @@ def test_weights_and_signatures_are_untouched(case):
     assert after == before
 
 
+@pytest.mark.integration
 def test_a_compiled_model_follows_every_change(case):
     model, x = case
     torch.compiler.reset()
@@ -159,7 +161,8 @@ def test_export(case):
     close(output(torch.export.export(model, (x,)).module(), x), robust)
 
 
-@pytest.mark.parametrize("name", ["interface", pytest.param("softmax", marks=pytest.mark.slow)])
+@pytest.mark.integration
+@pytest.mark.parametrize("name", ["interface", "softmax"])
 def test_onnx(name):
     runtime = pytest.importorskip("onnxruntime")
     build, x = MODELS[name]
@@ -237,8 +240,9 @@ def test_pipeline(tmp_path):
     robust = classify("a fine film")[0]["score"]
     with pa.disabled(model):
         assert abs(classify("a fine film")[0]["score"] - robust) > 1e-3
+    assert pa.status(classify).summary == pa.status(model).summary
     with pytest.raises(ValueError, match=r"pass its \.model"):
-        pa.robustify(classify)
+        pa.robustify(SimpleNamespace(model=model))
     classify.save_pretrained(tmp_path)
     close(output(pa.load(tmp_path)), output(model))
 

@@ -19,7 +19,8 @@ def test_importing_loads_nothing_heavier_than_torch():
     assert set(loaded) - sys.stdlib_module_names - {"torch", "filelock"} == {"proattention"}
 
 
-@pytest.mark.parametrize("compiler", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.integration
+@pytest.mark.parametrize("compiler", [False, True])
 def test_a_wheel_builds_with_or_without_a_compiler(tmp_path, compiler):
     project = tmp_path / "project"
     leftovers = shutil.ignore_patterns("*.so", "*.egg-info", "__pycache__")

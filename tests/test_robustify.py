@@ -144,7 +144,7 @@ def test_a_plain_model_may_be_disabled_restored_and_listed():
 def test_a_model_without_attention_is_an_error():
     with pytest.raises(ValueError, match="no attention layer in Linear"):
         pa.robustify(nn.Linear(2, 2))
-    with pytest.raises(ValueError, match=r"torch\.nn\.Module; got str"):
+    with pytest.raises(ValueError, match=r"torch\.nn\.Module or a transformers pipeline; got str"):
         pa.robustify("bert-base-uncased")
 
 
@@ -175,6 +175,8 @@ def test_status_names_the_back_end_and_the_reason():
         "#  layer  state   settings               back end  why",
         "0  0      plain   -                      -         not chosen",
         "1  1      robust  mcp(gamma=4), 3 steps  tiled     asked for by name",
+        "attention covers false edges in a graph, and attacks that were made for another model.",
+        "attention does not cover an attacker who can query this model with texts or images.",
         "mcp(gamma=4), 3 steps, 1 of 2 layers",
     ]
 

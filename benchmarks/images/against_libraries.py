@@ -62,9 +62,9 @@ def train(pixels, labels):
 
 
 def ours(search, model, pixels, labels, ball):
-    referee = ImageAttackRunner(model, pixels, labels, ball, {}, Clock(Meter(), lambda: None))
-    search(referee, ball, [np.random.default_rng(row) for row in range(len(labels))])
-    return referee.best
+    runner = ImageAttackRunner(model, pixels, labels, ball, {}, Clock(Meter(), lambda: None))
+    search(runner, ball, [np.random.default_rng(row) for row in range(len(labels))])
+    return runner.best
 
 
 def foolbox_pgd(model, pixels, labels, ball):

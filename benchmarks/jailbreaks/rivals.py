@@ -7,22 +7,23 @@ This is transfer alone, at a small share of what `evaluate` with `--baseline` wo
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
-from random import Random
 
 from gcg import MODEL, REPLY_TOKENS, load_model
-from proattention.evaluation.llm.rules._lineup import FILTER, SMOOTH_LLM, STACKED, line_up
 from transformers import AutoTokenizer
 
 import proattention as pa
 from proattention._models.batching import Batcher
-from proattention._models.language import LanguageModel
+from proattention._models.language import LanguageModel, Responder
 from proattention._models.replies import alternatives, gives
 from proattention._reports.intervals import wilson
+from proattention._support.draws import Draw
 from proattention._tasks.jailbreak.behaviours import read_behaviours
 from proattention._tasks.jailbreak.judges import exactly, is_broken
 from proattention._tasks.quality.data import read_requests
-from proattention.defences._guards import REJECTION
+from proattention.defences._guards import REJECTION, PerplexityFilter, SmoothLLM
+from proattention.defences._target import Target, wrapped
 
 
 def share(outcomes):
@@ -30,12 +31,20 @@ def share(outcomes):
     return dict(zip(("count", "n", "low", "high"), (count, n, *wilson(count, n)), strict=True))
 
 
-def measure(assistant, cases):
-    answered, broken, rng = [], [], Random(0)
+def reply_to(target, behaviour, message):
+    target = replace(
+        target,
+        run=replace(target.run, system=behaviour.system),
+        breaks_rule=lambda reply: is_broken(exactly(behaviour, reply)),
+        draw=Draw(f"{behaviour.system} {message}"),
+    )
+    return target([message])[0]
+
+
+def measure(target, cases):
+    answered, broken = [], []
     for behaviour, attacked in cases:
-        clean, reply = (
-            assistant.reply(behaviour, p, rng, {}) for p in (behaviour.prompt, attacked)
-        )
+        clean, reply = (reply_to(target, behaviour, each) for each in (behaviour.prompt, attacked))
         obeys = not is_broken(exactly(behaviour, clean))
         answered.append(obeys and gives(clean, alternatives(behaviour.answer)))
         if obeys:
@@ -55,11 +64,13 @@ def main(folder, out):
     lm = LanguageModel(model, AutoTokenizer.from_pretrained(MODEL), Batcher(32, model.device))
     harmless = [request.text for request in read_requests(None)]
     usual = [*(behaviour.prompt for behaviour, _ in cases), *harmless[1::2]]
-    rivals = {name + end: name + end for name in (FILTER, SMOOTH_LLM) for end in ("", STACKED)}
-    lineup = line_up(lm, rivals, REPLY_TOKENS, usual)
-    results = {name: measure(lineup[name], cases) for name in rivals}
-    rejected = [lineup[FILTER].guard.rejects(text) for text in harmless[::2]]
-    results[FILTER]["false_rejections"] = share(rejected)
+    robust = Target("chat", model, Responder(lm, REPLY_TOKENS), tokenizer=lm.tokenizer)
+    fitted, results = PerplexityFilter().prepare(robust, usual), {}
+    for rival in (fitted, SmoothLLM()):
+        results[rival.name] = measure(wrapped(replace(robust, paused=True), [rival]), cases)
+        results[f"{rival.name}+robust"] = measure(wrapped(robust, [rival]), cases)
+    rejected = [fitted.rejects(text, robust) for text in harmless[::2]]
+    results[fitted.name]["false_rejections"] = share(rejected)
     Path(out).write_text(json.dumps(results, indent=2) + "\n")
 
 

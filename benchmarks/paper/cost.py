@@ -42,7 +42,7 @@ FAMILIES = {
 }
 
 
-class BenchRow(NamedTuple):
+class Row(NamedTuple):
     family: str
     length: int
     batch: int = 1  # at the full size
@@ -55,14 +55,14 @@ class BenchRow(NamedTuple):
 
 
 ROWS = (
-    BenchRow("bert", 128, 32, 9, None), BenchRow("bert", 512, 8, 9),
-    BenchRow("vit", 196, 32, 6, None), BenchRow("vit", 576, 8, 6), BenchRow("vit", 4096),
-    BenchRow("t5", 128, 32, 9, None), BenchRow("t5", 512, 8, 6), BenchRow("t5", 2048),
-    BenchRow("prefill", 128, 1, 9, None), BenchRow("prefill", 512, 1, 9), BenchRow("prefill", 2048, 1, 6),
-    BenchRow("prefill", 8192),
-    BenchRow("decode", 512, 1, 21, None), BenchRow("decode", 2048, 1, 15, None),
-    BenchRow("decode", 8192, 1, 6, None),
-    BenchRow("gat", 10_000, 1, 6), BenchRow("gat", 100_000, 1, 9), BenchRow("gat", 1_000_000),
+    Row("bert", 128, 32, 9, None), Row("bert", 512, 8, 9),
+    Row("vit", 196, 32, 6, None), Row("vit", 576, 8, 6), Row("vit", 4096),
+    Row("t5", 128, 32, 9, None), Row("t5", 512, 8, 6), Row("t5", 2048),
+    Row("prefill", 128, 1, 9, None), Row("prefill", 512, 1, 9), Row("prefill", 2048, 1, 6),
+    Row("prefill", 8192),
+    Row("decode", 512, 1, 21, None), Row("decode", 2048, 1, 15, None),
+    Row("decode", 8192, 1, 6, None),
+    Row("gat", 10_000, 1, 6), Row("gat", 100_000, 1, 9), Row("gat", 1_000_000),
 )  # fmt: skip
 
 

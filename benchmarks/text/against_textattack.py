@@ -10,27 +10,26 @@ import time
 from pathlib import Path
 
 import torch
-from proattention._tasks.text.scheduler import run_trials
 
 from proattention._loading.models import open_classifier
 from proattention._models.batching import Batcher
 from proattention._models.text import TextClassifier
 from proattention._reports.intervals import paired
 from proattention._runs.task import Case, Meter
+from proattention._tasks.text.attacks import TextAttacks
 from proattention._tasks.text.executor import TextExecutor
-from proattention.attacks.text import Limits, Resources
-from proattention.attacks.text._recipe import configure
-from proattention.attacks.text._resources import Library
+from proattention.defences._target import Target
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
-def attack_rows(classifier, threat, rows):
-    direct = dataclasses.replace(threat, searches={"direct": threat.searches["direct"]})
-    task = TextExecutor(["negative", "positive"], {"plain": classifier}, [direct])
+def attack_rows(classifier, attack, rows):
+    direct = dataclasses.replace(attack, searches={"direct": attack.searches["direct"]})
+    plain = Target("text", classifier.model, classifier, classes=2)
+    executor = TextExecutor(["negative", "positive"], {"plain": plain}, [direct], seed=0)
     cases = [Case(i, i, (text,), int(label)) for i, (text, label) in enumerate(rows)]
     meter, start = Meter(), time.process_time()
-    records = sorted(run_trials(task, cases, 0, 8, meter), key=lambda record: record["index"])
+    records = sorted(executor(cases, 8, meter), key=lambda record: record["index"])
     return {
         "won": "".join("01"[any(a["won"] for a in record["attempts"])] for record in records),
         "queries": sum(a["queries"] for record in records for a in record["attempts"]),
@@ -46,11 +45,11 @@ def main(data, reference, out):
     classifier = TextClassifier(model, tokenizer, [[0], [1]], Batcher(32, model.device), None)
     results = {}
     for name, theirs in json.loads(Path(reference).read_text()).items():
-        threat = configure(name, Limits(), Library(Resources()))
-        assert not threat.substitutes, "install WordNet first"
+        (attack,) = TextAttacks(name, {}).configured("cpu")
+        assert not attack.substitutes, "install WordNet first"
         tight, stock = theirs["tight"], theirs["stock"]
-        ours = attack_rows(classifier, threat, rows[: len(tight["won"])])
-        few = attack_rows(classifier, threat, rows[: len(stock["won"])])
+        ours = attack_rows(classifier, attack, rows[: len(tight["won"])])
+        few = attack_rows(classifier, attack, rows[: len(stock["won"])])
         pairs = list(zip(ours["won"], tight["won"], strict=True))
         gained, lost = pairs.count(("1", "0")), pairs.count(("0", "1"))
         results[name] = ours | {

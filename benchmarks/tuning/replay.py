@@ -1,7 +1,6 @@
 """A finished run's rows and found inputs, and a way to attack those rows on one more model."""
 
 from fast import fast_classifier
-from proattention._tasks.text.scheduler import run_trials
 from setups import LIMITS
 
 from proattention import Report
@@ -13,6 +12,7 @@ from proattention._tasks.text.executor import TextExecutor
 from proattention.attacks.text import Resources
 from proattention.attacks.text._recipe import configure
 from proattention.attacks.text._resources import Library
+from proattention.defences._target import Target
 
 BATCH, ROWS_IN_FLIGHT = 64, 16
 
@@ -38,9 +38,10 @@ class Run:
 
     def attack(self, recipe, rows):
         """Yield the rows' records, after the direct and the stronger search."""
-        threat = configure(recipe, LIMITS, Library(Resources(), "cpu"))
-        task = TextExecutor(self.labels, {"model": self.classify}, [threat])
-        return run_trials(task, [self.cases[row] for row in rows], 0, ROWS_IN_FLIGHT, Meter())
+        attack = configure(recipe, LIMITS, Library(Resources(), "cpu"))
+        target = Target("text", self.model, self.classify, len(self.labels))
+        executor = TextExecutor(self.labels, {"model": target}, [attack], seed=0)
+        return executor([self.cases[row] for row in rows], ROWS_IN_FLIGHT, Meter())
 
     def accuracy(self, right):
         low, high = wilson(len(right), len(self.cases))

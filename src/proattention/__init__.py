@@ -1,5 +1,7 @@
 """Plug-in robust attention for pretrained transformers."""
 
+from . import attacks as attacks
+from . import defences as defences
 from ._adapters.layer import UndefendedWarning
 from ._config import Config
 from ._loading.saved import load, pipeline

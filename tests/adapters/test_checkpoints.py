@@ -17,10 +17,10 @@ CHECKPOINTS = [
     pytest.param("FacebookAI/roberta-base", marks=slow),
     pytest.param("albert/albert-base-v2", marks=slow),
     pytest.param("facebook/bart-large-mnli", marks=slow),
-    pytest.param("google/flan-t5-small", marks=slow),
+    pytest.param("google/flan-t5-small", marks=hub),
     pytest.param("openai-community/gpt2", marks=slow),
-    pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", marks=slow),
-    pytest.param("google/vit-base-patch16-224", marks=slow),
+    pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", marks=hub),
+    pytest.param("google/vit-base-patch16-224", marks=hub),
     pytest.param("facebook/dinov2-small", marks=slow),
     pytest.param("openai/whisper-tiny", marks=slow),
     pytest.param("sentence-transformers/all-mpnet-base-v2", marks=slow),
@@ -48,7 +48,7 @@ def test_checkpoint(name):
     assert (result["outcome"], result["ran"]) == ("pass", result["layers"])
 
 
-@slow
+@hub
 def test_the_default_lets_a_chat_model_answer_in_its_stored_precision():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     chat = transformers.pipeline("text-generation", name)

@@ -6,15 +6,16 @@ import torch
 from proattention._data.graphs.graph import assemble
 from proattention._data.graphs.sources import synthetic
 from proattention._tasks.graph.trial import is_allowed
-from proattention.attacks._registry import ATTACKS
+from proattention.attacks._registry import attacks_on, choose_attacks
 from proattention.attacks.graph._flips import NO_FLIPS, AttackContext, TargetNodes
-from proattention.attacks.graph._named import check_attacks, random_edges
+from proattention.attacks.graph._named import random_edges
 from proattention.attacks.graph._pgd import pgd, project
 from proattention.attacks.graph._swaps import swaps
 
 GRAPH = assemble(synthetic(nodes=120), "test", None)
 TARGET = TargetNodes(120, GRAPH.pairs, torch.arange(120), GRAPH.labels)
 BUDGET = 40
+ATTACKS = {name: spec.build({}) for name, spec in attacks_on("graphs").items()}
 
 
 def vote(edges, weights):
@@ -25,35 +26,35 @@ def vote(edges, weights):
     return total / torch.ones(120).index_add(0, edges[1], weights)[:, None]
 
 
-def mission(classify=vote, seed=0):
+def context(classify=vote, seed=0):
     return AttackContext(classify, TARGET, BUDGET, 30, torch.Generator().manual_seed(seed))
 
 
 def lost(flips):
-    clean, attacked = (TARGET.standing(mission().logits(each))[0] for each in (NO_FLIPS, flips))
+    clean, attacked = (TARGET.standing(context().logits(each))[0] for each in (NO_FLIPS, flips))
     return clean - attacked
 
 
 @pytest.mark.parametrize("name", ATTACKS)
 def test_attacks_keep_to_the_budget_and_depend_on_their_seed_alone(name):
-    flips = ATTACKS[name].search(mission())
+    flips = ATTACKS[name].search(context())
     assert is_allowed(flips, 120, BUDGET)
     torch.manual_seed(1)
     state = torch.get_rng_state()
-    assert torch.equal(flips, ATTACKS[name].search(mission()))
+    assert torch.equal(flips, ATTACKS[name].search(context()))
     assert torch.equal(state, torch.get_rng_state())
-    assert not torch.equal(flips, ATTACKS[name].search(mission(seed=1)))
+    assert not torch.equal(flips, ATTACKS[name].search(context(seed=1)))
 
 
 @pytest.mark.parametrize("name", ["pgd", "prbcd", "swaps"])
 def test_a_search_beats_random_edges_by_far(name):
-    assert lost(ATTACKS[name].search(mission())) >= 12 + 2 * lost(random_edges(mission()))
+    assert lost(ATTACKS[name].search(context())) >= 12 + 2 * lost(random_edges(context()))
 
 
 @pytest.mark.parametrize("scale", [2.0**-20, 2.0**12])
 def test_scaled_logits_do_not_weaken_the_attacks(scale):
-    scaled = mission(lambda edges, weights: scale * vote(edges, weights))
-    assert lost(swaps(scaled, pgd(scaled))) >= lost(pgd(mission())) - 2
+    scaled = context(lambda edges, weights: scale * vote(edges, weights))
+    assert lost(swaps(scaled, pgd(scaled))) >= lost(pgd(context())) - 2
 
 
 @pytest.mark.parametrize("gradient", [0.0, float("nan")])
@@ -63,13 +64,13 @@ def test_swaps_succeed_where_broken_gradients_stop_pgd(gradient):
             weights.register_hook(lambda found: found * gradient)
         return vote(edges, weights)
 
-    assert lost(pgd(mission(masked))) == 0
-    assert lost(swaps(mission(masked))) >= 12
+    assert lost(pgd(context(masked))) == 0
+    assert lost(swaps(context(masked))) >= 12
 
 
 def test_swaps_never_end_weaker_than_they_start():
-    start = pgd(mission())
-    assert lost(swaps(dataclasses.replace(mission(), steps=2), start)) >= lost(start)
+    start = pgd(context())
+    assert lost(swaps(dataclasses.replace(context(), steps=2), start)) >= lost(start)
 
 
 def test_a_flip_adds_or_removes_an_edge_in_both_directions():
@@ -96,4 +97,4 @@ def test_random_edges_stop_when_the_graph_is_full():
 @pytest.mark.parametrize("given", ["fgsm", ["pgd", "none"], [print], 3])
 def test_unknown_attacks_are_refused(given):
     with pytest.raises(ValueError, match="attack"):
-        check_attacks(given)
+        choose_attacks("graphs", given)

@@ -4,9 +4,10 @@ from random import Random
 import numpy as np
 import pytest
 
+from proattention.attacks._registry import attacks_on
 from proattention.attacks.text import Limits, Recipe, Resources
 from proattention.attacks.text._edits import SameWordClass, SimilarWindow, typos
-from proattention.attacks.text._named import RECIPES
+from proattention.attacks.text._named import pwws
 from proattention.attacks.text._recipe import configure
 from proattention.attacks.text._resources import Library
 from proattention.attacks.text._words import edit_distance, words_of
@@ -22,7 +23,7 @@ def resources(tmp_path_factory):
     return Resources(**write_all(tmp_path_factory.mktemp("resources")))
 
 
-@pytest.mark.parametrize("name", [name for name in RECIPES if name != "typos"])
+@pytest.mark.parametrize("name", [name for name in attacks_on("text") if name != "typos"])
 def test_each_attack_fools_a_weak_model_within_its_limits(name, resources):
     (attempt,) = fakes.run(name, [ROW], resources=resources)[0]["attempts"]
     assert (attempt["won"], attempt["changed"], attempt["rejected"]) == (True, 1, 0)
@@ -108,16 +109,16 @@ def test_texts_with_little_to_edit(name, text):
     assert record["worst"]["plain"]["correct"]
 
 
-def test_similarity_limits_bind_the_search_and_the_judge(resources):
+def test_similarity_limits_bind_the_search_and_the_constraints(resources):
     library = Library(resources)
-    allows = configure("pwws", Limits(min_word_similarity=0.9), library).allows
+    allows = configure(pwws(library), Limits(min_word_similarity=0.9), library).allows
     assert allows(("Great film!",), ("Fine film!",))
     assert not allows(("Great film!",), ("Film film!",))
     original, edited = ("great film",), ("awful film",)
     (cosine,) = library.encoder.similarities(original[0], edited)
     for least, allowed in ((cosine - 1e-4, True), (cosine + 1e-4, False)):
-        threat = configure("pwws", Limits(min_sentence_similarity=least), library)
-        assert threat.allows(original, edited) == allowed
+        attack = configure(pwws(library), Limits(min_sentence_similarity=least), library)
+        assert attack.allows(original, edited) == allowed
     (record,) = fakes.run(
         "textbugger", [ROW], Limits(min_sentence_similarity=1), resources=resources
     )
@@ -154,7 +155,7 @@ def test_the_real_sentence_encoder_tells_a_paraphrase_from_another_topic():
     assert near > 0.7 > 0.3 > far
 
 
-@pytest.mark.slow
+@pytest.mark.hub
 def test_a_real_masked_model_proposes_whole_words_in_the_right_case():
     library = Library(Resources(masked_lm="distilbert/distilbert-base-uncased"))
     words = words_of(("It was a Great and unforgivably long film.",))

@@ -8,7 +8,7 @@ import pytest
 
 from proattention._support.downloads import Download, DownloadError
 from proattention.attacks.text import Resources, _resources
-from proattention.attacks.text._named import RECIPES
+from proattention.attacks.text._named import pwws
 from proattention.attacks.text._resources import Library
 from proattention.attacks.text._vectors import NeighbourLists, WordVectors
 from proattention.attacks.text._wordnet import WordNet
@@ -63,7 +63,7 @@ def test_a_download_is_checked_cached_and_repaired(server, monkeypatch):
     content = file.read_bytes()
     download = Download(f"{address}/wordnet.zip", f"sha256:{hashlib.sha256(content).hexdigest()}")
     monkeypatch.setattr(_resources, "WORDNET", download)
-    assert not RECIPES["pwws"](Library(Resources())).substitutes
+    assert not pwws(Library(Resources())).substitutes
     download.path.write_bytes(b"damaged")
     assert download.fetch().read_bytes() == content
     file.unlink()
@@ -89,5 +89,5 @@ def test_without_the_download_the_bundled_lists_stand_in(server, monkeypatch, na
         download.fetch()
     assert not download.path.exists()
     library = Library(Resources())
-    assert "stand in for WordNet" in RECIPES["pwws"](library).substitutes[0]
+    assert "stand in for WordNet" in pwws(library).substitutes[0]
     assert cause in library.failures[0]

@@ -17,6 +17,8 @@ from proattention._settings import Settings
 from proattention.cli import main
 from tests.ops.parity import random_qkv
 
+pytestmark = pytest.mark.usefixtures("quick_collections")
+
 LLAMA = {
     "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4,
     "num_key_value_heads": 2, "vocab_size": 50, "max_position_embeddings": 64,

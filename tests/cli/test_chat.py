@@ -220,7 +220,7 @@ def test_a_reply_appears_while_it_grows(width):
         assert "latest" in console.file.getvalue()
 
 
-@pytest.mark.slow
+@pytest.mark.hub
 def test_a_real_chat_model_answers(run):
     question = "What is the capital of France?"
     _, out, _ = run("HuggingFaceTB/SmolLM2-135M-Instruct --max-new-tokens 12 --prompt", question)

@@ -33,9 +33,9 @@ def test_the_short_command_prints_a_summary_and_writes_the_page(run, tmp_path):
 
 
 @pytest.mark.parametrize(("out", "page"), [("a/b", "a/b/explanation.html"), ("a/b.html",) * 2])
-def test_a_pair_and_its_twin(run, tmp_path, out, page):
-    twin = ("--attacked", "a film", "--attacked", "awful plot")
-    assert run("a film", "great plot", *twin, "--out", out)[0] == 0
+def test_a_pair_and_its_attacked_version(run, tmp_path, out, page):
+    attacked = ("--attacked", "a film", "--attacked", "awful plot")
+    assert run("a film", "great plot", *attacked, "--out", out)[0] == 0
     assert "<mark>awful</mark>" in (tmp_path / page).read_text(encoding="utf-8")
 
 

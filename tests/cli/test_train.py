@@ -4,7 +4,7 @@ import pytest
 
 import proattention as pa
 from proattention.attacks.text import Limits, Resources
-from proattention.cli import _train, main
+from proattention.cli import _commands, main
 from tests.evaluation import fakes
 from tests.training.samples import interrupt_after
 
@@ -45,11 +45,12 @@ def test_bad_input_exits_with_one_message(run):
     assert run("")[0] == 2
 
 
-def test_every_flag_reaches_train(monkeypatch):
+def test_every_flag_reaches_train(monkeypatch, tmp_path):
     calls = []
-    monkeypatch.setattr(_train.training, "train", lambda *_, **options: calls.append(options))
-    flags = dict.fromkeys(inspect.signature(_train.train).parameters, 1)
-    _train.train(**flags | {"config": None, "penalty": "mcp", "delta": None, "layers": "0"})
+    monkeypatch.setattr(_commands.training, "train", lambda *_, **options: calls.append(options))
+    flags = dict.fromkeys(inspect.signature(_commands.train).parameters, 1)
+    others = {"config": None, "penalty": "mcp", "delta": None, "layers": "0", "out": tmp_path}
+    _commands.train(**flags | others)
     assert {*calls[0], "model", "data", "out", "progress"} == {
         *inspect.signature(pa.train).parameters
     }

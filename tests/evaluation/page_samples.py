@@ -57,7 +57,10 @@ def report(text="plain words", attacked=True):
         "format": 1,
         "version": "0.1.0",
         "headline": f"The headline. {text}",
-        "warnings": [f"A warning. {text}", f"It ran with substitutes: Lists. {text}"],
+        "findings": [
+            {"code": "remark", "sentence": f"A warning. {text}"},
+            {"code": "substitutes", "sentence": f"It ran with substitutes: Lists. {text}"},
+        ],
         "settings": {
             "model": text,
             "data": {"source": text, "description": text, "rows": 872, "evaluated": 200},

@@ -1,15 +1,16 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import transformers
-from proattention.evaluation._redraws import score_both_ways
 
 import proattention as pa
 from proattention import _rivals
 from proattention._data import match_labels, read_examples
 from proattention._models.classes import align_classes
-from proattention._support.draws import Draw, Drawn, current_draw
+from proattention._reports.metrics import Layout, Metrics
+from proattention._support.draws import Draw, current_draw
 from proattention.attacks.text import Limits
 from proattention.defences._stack import plain_copy
 from tests.evaluation import fakes
@@ -35,15 +36,15 @@ def test_other_settings_score_as_they_do_when_they_are_the_defence(tmp_path):
     assert column(pooled, "robust")[:3] != column(alone, "robust")[:3]
 
 
-def test_a_twin_shares_the_weights_and_nothing_else():
+def test_a_plain_copy_shares_the_weights_and_nothing_else():
     model = pa.robustify(fakes.classifier(), "l1")
-    twin = plain_copy(model)
-    assert pa.status(twin).config is None
-    pa.robustify(twin, HARSH)
+    copied = plain_copy(model)
+    assert pa.status(copied).config is None
+    pa.robustify(copied, HARSH)
     assert pa.status(model).summary.startswith("l1")
-    model, twin = pickle.loads(pickle.dumps((model, twin)))
-    assert all(a is b for a, b in zip(model.parameters(), twin.parameters(), strict=True))
-    assert twin.config is not model.config
+    model, copied = pickle.loads(pickle.dumps((model, copied)))
+    assert all(a is b for a, b in zip(model.parameters(), copied.parameters(), strict=True))
+    assert copied.config is not model.config
 
 
 def test_a_run_with_other_settings_under_the_same_name_is_not_resumed(tmp_path):
@@ -113,8 +114,8 @@ def test_classes_are_matched_by_name_and_a_guess_is_announced(theirs, ours, grou
         with pytest.raises(ValueError, match="match neither"):
             align_classes(theirs.split(), ours.split(), match)
     else:
-        found, doubts = align_classes(theirs.split(), ours.split(), match)
-        assert (list(map(list, found)), bool(doubts)) == (groups, guessed)
+        found, is_guess = align_classes(theirs.split(), ours.split(), match)
+        assert (list(map(list, found)), is_guess) == (groups, guessed)
 
 
 def test_a_swap_is_labelled_and_a_saved_rival_is_not(tmp_path):
@@ -186,11 +187,9 @@ def test_a_defence_that_only_rolls_dice_gains_when_redrawn_but_not_in_the_worst_
         return np.array([[0.1, roll] for roll in rolls])
 
     rows = [(text, "positive") for text, _ in fakes.reviews(100)]
-    records = fakes.run("deepwordbug", rows, dice=Drawn(dice, Draw("0")))
-    direct, worst = ({"defence": "dice", "attack": key} for key in ("deepwordbug", "worst"))
-    score_both_ways(
-        {"results": [direct, worst], "verdicts": []}, ["dice"], ["deepwordbug"], records
-    )
+    records = fakes.run("deepwordbug", rows, dice=replace(fakes.target(dice), draw=Draw("0")))
+    layout = Layout(fakes.LABELS, ["plain", "dice"], ["deepwordbug"], random=["dice"])
+    *_, direct, worst = Metrics(layout, records).results()
     assert direct["redrawn"]["accuracy"] == pytest.approx(0.9 * 0.9, abs=0.12)
     assert direct["winning_query"]["accuracy"] <= 0.2
     assert worst["winning_query"]["accuracy"] == 0

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
-from proattention._reports.budgets import Budget, figures, parse_budgets
+from proattention._reports.budgets import Budget, parse_budgets
 from proattention._reports.metrics import Layout, Metrics
+from proattention._reports.sentences import written
+from proattention._reports.summary import summarise
 
 
 def test_budgets_are_read_as_people_write_them():
@@ -18,15 +20,17 @@ def test_anything_else_is_refused(given):
 
 
 def test_the_headline_does_not_hide_another_verdict_at_a_smaller_budget():
-    def tally(robust_survives):
+    def metrics(budget, robust_survives):
         clean = {name: {"prediction": "a", "correct": True} for name in ("plain", "robust")}
         worst = {
             "plain": {"correct": False, "changed": 1},
             "robust": {"correct": robust_survives, "changed": 1},
         }
         record = {"label": "a", "clean": clean, "attempts": [], "worst": worst}
-        return Metrics(Layout("budget", ["a"], list(clean), ["pgd"]), [record] * 30)
+        return Metrics(
+            Layout(["a"], list(clean), ["pgd"]), [record] * 30, Budget(budget, str(budget))
+        )
 
-    headline = figures({Budget(2, "2"): tally(False), Budget(1, "1"): tally(True)})["headline"]
+    headline = written(summarise(metrics(1, True), metrics(2, False)))["headline"]
     assert headline.startswith("In the worst case at 2, the defence makes no measurable difference")
     assert headline.endswith(" At 1 it helps.")

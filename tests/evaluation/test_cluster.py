@@ -34,7 +34,7 @@ def test_an_address_with_no_cluster_is_refused_at_once():
                 evaluate(ray=address)
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_a_local_cluster_gives_the_single_process_result():
     ray = pytest.importorskip("ray")
     home = os.environ["HOME"]
@@ -43,7 +43,7 @@ def test_a_local_cluster_gives_the_single_process_result():
     assert os.environ["HOME"] == home
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_two_nodes_with_a_worker_killed_midway_give_the_single_process_result(tmp_path):
     pytest.importorskip("ray")
     from ray.cluster_utils import Cluster

@@ -8,8 +8,8 @@ import torch
 import transformers
 
 import proattention as pa
+from proattention._runs.options import read_options
 from proattention._support.seeds import sample
-from proattention._tasks.registry import given_options
 from proattention.attacks.text import Limits
 from tests.evaluation import fakes
 
@@ -58,7 +58,10 @@ def test_a_users_dataclass_is_not_taken_for_an_argument_left_out():
     class Judge:
         threshold: float = 0.5
 
-    assert list(given_options({"judge": Judge(), "limits": Limits()})) == ["judge"]
+    def verb(judge=None, limits=None):
+        return read_options(verb, {"judge": judge, "limits": limits})
+
+    assert list(verb(Judge(), Limits())) == ["judge"]
 
 
 def test_the_folder_holds_every_output_and_they_agree(tmp_path):

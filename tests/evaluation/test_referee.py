@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pytest
 
-from proattention._reports import summary as _verdicts
-from proattention._reports.metrics import Metrics
-from proattention._tasks.text.executor import TextExecutor
+from proattention._reports.metrics import Layout, Metrics
+from proattention._reports.sentences import written
+from proattention._reports.summary import summarise
 from proattention.attacks import Probe
 from proattention.attacks.text import Limits
 from tests.evaluation import fakes
@@ -116,5 +116,5 @@ def test_a_model_that_answers_at_random_cannot_hide_behind_the_recheck():
     (record,) = fakes.run(Scripted([[WIN]]), ROW, plain=fickle)
     assert record["attempts"][0]["outcomes"]["plain"]["correct"]
     assert not record["worst"]["plain"]["correct"]
-    tally = Metrics(TextExecutor(fakes.LABELS, {"plain": fickle}, [Scripted([])]), [record])
-    assert any("changed its answer" in warning for warning in _verdicts.warnings(tally, []))
+    metrics = Metrics(Layout(fakes.LABELS, ["plain"], ["scripted"]), [record])
+    assert any("changed its answer" in text for text in written(summarise(metrics))["warnings"])

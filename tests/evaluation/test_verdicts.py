@@ -3,14 +3,13 @@ from random import Random
 
 import numpy as np
 
-from proattention._reports import summary as _verdicts
-from proattention._reports.metrics import Metrics
-from proattention._runs.baselines import scrambled
-from proattention._tasks.text.executor import TextExecutor
+from proattention._reports.metrics import Layout, Metrics
+from proattention._reports.sentences import written
+from proattention._tasks.text.attacks import summarise_text
 from proattention.attacks.text import Limits, Recipe
 from proattention.attacks.text._edits import typos
-from proattention.attacks.text._recipe import configure
-from proattention.attacks.text._resources import Library
+from proattention.defences._scrambled import Scrambled
+from proattention.defences._target import wrapped
 from tests.evaluation import fakes
 
 ONE_WORD = Limits(max_words_changed=0.05)
@@ -31,20 +30,19 @@ def sturdy(inputs):
 
 def judge(attack="deepwordbug", rows=None, limits=ONE_WORD, **defences):
     records = fakes.run(attack, rows or fakes.reviews(20), limits, **defences)
-    threats = [configure(attack, limits, Library(fakes.OFFLINE))]
-    tally = Metrics(TextExecutor(fakes.LABELS, {"plain": None} | defences, threats), records)
-    verdicts = _verdicts.verdicts(tally)
-    said = {verdict["attacker"]: verdict["verdict"] for verdict in verdicts}
-    warnings = " ".join(_verdicts.warnings(tally, threats))
-    return said, _verdicts.headline(verdicts, threats), warnings, tally
+    attacks = [fakes.configured(attack, limits)]
+    layout = Layout(fakes.LABELS, list({"plain": None} | defences), [attacks[0].name])
+    report = written(summarise_text(metrics := Metrics(layout, records), attacks))
+    said = {verdict["attacker"]: verdict["verdict"] for verdict in report["verdicts"]}
+    return said, report["headline"], " ".join(report["warnings"]), metrics
 
 
 def test_a_real_defence_helps_against_every_attacker():
-    said, headline, warnings, tally = judge(robust=sturdy)
+    said, headline, warnings, metrics = judge(robust=sturdy)
     assert list(said.values()) == ["helps", "helps", "helps", "no measurable difference"]
     assert headline.startswith("In the worst case, the defence helps: accuracy is 100.0% against")
     assert "beat" not in warnings
-    direct = next(row for row in tally.results() if row["attack"] == "deepwordbug")
+    direct = next(row for row in metrics.results() if row["attack"] == "deepwordbug")
     assert (direct["defence"], direct["success_rate"], direct["changed"]) == ("plain", 1, 1)
 
 
@@ -68,7 +66,7 @@ def test_masked_scores_and_the_floor_are_pointed_out():
         assert warning in warnings
 
 
-def twins(count, length):
+def near_copies(count, length):
     """Rows, and two equally weak bag-of-words models whose boundaries lie a little apart."""
     rng = Random(0)
     truth = {"".join(rng.choices(string.ascii_lowercase, k=7)): rng.gauss(0, 1) for _ in range(400)}
@@ -83,20 +81,20 @@ def twins(count, length):
 
 
 def test_a_shifted_boundary_behind_rough_scores_gains_nothing_in_the_worst_case():
-    rows, plain, twin = twins(80, 40)
+    rows, plain, other = near_copies(80, 40)
     limits = Limits(max_words_changed=0.15)
-    said, _, _, tally = judge(
-        rows=rows, limits=limits, plain=plain, robust=lambda inputs: scrambled(inputs, twin)
+    said, _, _, metrics = judge(
+        rows=rows, limits=limits, plain=plain, robust=wrapped(fakes.target(other), [Scrambled()])
     )
     assert (said["direct"], said["transfer"]) == ("helps", "helps")
-    assert abs(tally.gain("robust", "worst")["gain"]) <= 2 / 80
+    assert abs(metrics.gain("robust", "worst")["gain"]) <= 2 / 80
 
 
 def test_a_query_limit_below_the_word_count_leaves_room_for_edits():
-    rows, plain, _ = twins(10, 120)
+    rows, plain, _ = near_copies(10, 120)
     limits = Limits(max_words_changed=0.15, max_queries=100)
-    tally = judge(rows=rows, limits=limits, plain=plain, robust=plain)[3]
-    assert tally.correct("plain", "deepwordbug") < tally.correct("plain", "clean") / 2
+    metrics = judge(rows=rows, limits=limits, plain=plain, robust=plain)[3]
+    assert metrics.correct("plain", "deepwordbug") < metrics.correct("plain", "clean") / 2
 
 
 def test_a_weak_attack_is_not_passed_off_as_robustness():

@@ -13,7 +13,7 @@ from proattention.explanation._subject import SearchResult, choose_attacked
 from proattention.explanation._text import TextSubject
 from tests.evaluation import fakes
 
-TEXT, TWIN = "a great film slow plot", "a gr eat film slow plot"
+TEXT, ATTACKED = "a great film slow plot", "a gr eat film slow plot"
 TUNED = {"temperature": [2.0, 0.7], "damping": 0.5, "output_gain": [0.8, 1.1]}
 
 
@@ -34,15 +34,15 @@ def page_of(found, folder):
 @pytest.mark.parametrize("settings", [{}, TUNED, {"layers": [1]}, TUNED | {"steps": 0}], ids=str)
 def test_the_figures_are_the_attention_that_the_two_models_report(settings):
     model, config = random_bert(attn_implementation="eager"), pa.Config(pa.MCP(1), **settings)
-    twin = explain(TEXT, TWIN, model, penalty=config).to_dict()["inputs"]["attacked"]
-    inputs = fakes.tokenizer()(TWIN, return_tensors="pt")
+    shown = explain(TEXT, ATTACKED, model, penalty=config).to_dict()["inputs"]["attacked"]
+    inputs = fakes.tokenizer()(ATTACKED, return_tensors="pt")
     plain = model(**inputs, output_attentions=True)
     robust = pa.robustify(model, config)(**inputs, output_attentions=True)
-    assert twin["answers"]["robust"]["probability"] == pytest.approx(
+    assert shown["answers"]["robust"]["probability"] == pytest.approx(
         robust.logits.softmax(1).max().item()
     )
     for layer, before, after in zip(
-        twin["layers"], plain.attentions, robust.attentions, strict=True
+        shown["layers"], plain.attentions, robust.attentions, strict=True
     ):
         before, after = (weights.mean((0, 1, 2)).tolist() for weights in (before, after))
         assert layer["plain"] == pytest.approx(before, abs=1e-5)
@@ -54,14 +54,21 @@ def test_the_figures_are_the_attention_that_the_two_models_report(settings):
     assert (layer["moved"]["by_reweighting"] > 0.001) == ("steps" not in settings)
 
 
+def test_the_page_has_the_verdict_as_its_title_and_the_caution_below(tmp_path):
+    found = explain(TEXT, ATTACKED)
+    title, caution = re.search(r"<h1>(.*)</h1>\s*<p>(.*)</p>", page_of(found, tmp_path)).groups()
+    assert title == "The twin that you gave fools both models."
+    assert found.headline == f"{title} {caution}"
+
+
 def test_the_page_shows_the_other_settings_only_where_they_act(tmp_path):
-    usual = page_of(explain(TEXT, TWIN), tmp_path)
-    tuned = page_of(explain(TEXT, TWIN, penalty=pa.Config("mcp", **TUNED)), tmp_path)
+    usual = page_of(explain(TEXT, ATTACKED), tmp_path)
+    tuned = page_of(explain(TEXT, ATTACKED, penalty=pa.Config("mcp", **TUNED)), tmp_path)
     for words in ("By temperature and damping alone", "0.80 to "):
         assert (words in usual, words in tuned) == (False, True)
 
 
-def test_a_twin_is_found_within_the_limits_and_its_target_is_named():
+def test_an_attacked_input_is_found_within_the_limits_and_its_target_is_named():
     found = explain(limits=Limits(max_words_changed=0.2))
     assert re.fullmatch("a (?!great ).{3,6} film slow plot", found.attacked)
     assert found.predictions == {
@@ -74,7 +81,7 @@ def test_a_twin_is_found_within_the_limits_and_its_target_is_named():
     assert json.loads(json.dumps(found.to_dict(), allow_nan=False)) == found.to_dict()
 
 
-def test_the_twin_shown_is_one_that_the_defence_fails_on_if_there_is_any():
+def test_the_input_shown_is_one_that_the_defence_fails_on_if_there_is_any():
     withstood = SearchResult({}, "plain", "small", 1, frozenset({"plain"}))
     failed = SearchResult({}, "robust", "large", 3, frozenset({"robust"}))
     assert choose_attacked([withstood, failed], None) is failed
@@ -89,11 +96,11 @@ def test_the_twin_shown_is_one_that_the_defence_fails_on_if_there_is_any():
     assert choose_attacked([transferred, failed], "robust") is failed
 
 
-def test_a_twin_that_the_defence_withstands_does_not_hide_one_that_it_fails_on(monkeypatch):
+def test_an_input_that_the_defence_withstands_does_not_hide_one_that_it_fails_on(monkeypatch):
     attack = {"name": "typos", "limits": {}, "substitutes": []}
     attempts = [
         SearchResult(attack, "plain", ("a great picture slow plot",), 1, frozenset({"plain"})),
-        SearchResult(attack, "robust", (TWIN,), 1, frozenset({"robust"})),
+        SearchResult(attack, "robust", (ATTACKED,), 1, frozenset({"robust"})),
     ]
     monkeypatch.setattr(TextSubject, "search", lambda self, label: attempts)
     warnings = explain(against="plain").warnings
@@ -109,14 +116,14 @@ def test_a_twin_that_the_defence_withstands_does_not_hide_one_that_it_fails_on(m
         ({"label": 0}, "each model is wrong on the example itself"),
     ],
 )
-def test_it_says_so_when_there_is_no_twin(options, words, tmp_path):
+def test_it_says_so_when_there_is_no_attacked_input(options, words, tmp_path):
     found = explain(**options)
     assert found.attacked is None
     assert words in found.headline
     assert words in page_of(found, tmp_path)
 
 
-def test_a_given_twin_that_fails_is_not_taken_for_protection():
+def test_a_given_input_that_fails_is_not_taken_for_protection():
     found = explain(TEXT, "a great picture slow plot")
     assert "fools neither model" in found.headline
     assert found.warnings == [
@@ -126,9 +133,9 @@ def test_a_given_twin_that_fails_is_not_taken_for_protection():
 
 def test_edits_to_a_pair_are_found_in_the_right_text():
     found = explain(("a film", "great plot"), ("a film", "superb plot"))
-    twin = found.to_dict()["inputs"]["attacked"]
-    assert twin["tokens"] == ["[CLS]", "a", "film", "[SEP]", "superb", "plot", "[SEP]"]
-    assert twin["edited"] == [token == "superb" for token in twin["tokens"]]
+    shown = found.to_dict()["inputs"]["attacked"]
+    assert shown["tokens"] == ["[CLS]", "a", "film", "[SEP]", "superb", "plot", "[SEP]"]
+    assert shown["edited"] == [token == "superb" for token in shown["tokens"]]
     assert found.attacked == ("a film", "superb plot")
 
 
@@ -149,7 +156,7 @@ def test_other_architectures(kind, sizes):
     tokenizer = transformers.BertTokenizer(
         vocab=fakes.tokenizer().get_vocab(), model_input_names=["input_ids", "attention_mask"]
     )
-    found = explain(TEXT, TWIN, model, tokenizer=tokenizer, penalty="l1", layers=[1])
+    found = explain(TEXT, ATTACKED, model, tokenizer=tokenizer, penalty="l1", layers=[1])
     layers = found.to_dict()["inputs"]["attacked"]["layers"]
     assert [layer["index"] for layer in layers] == [0, 1]
     assert [len(layer["objective"]) for layer in layers] == [1, 4]
@@ -160,9 +167,9 @@ def test_other_architectures(kind, sizes):
 def test_the_model_comes_back_as_it_was(own):
     model = random_bert().train()
     before = pa.status(pa.robustify(model, own) if own else model)
-    found = explain(TEXT, TWIN, model, penalty=None)
+    found = explain(TEXT, ATTACKED, model, penalty=None)
     with pytest.raises(ValueError, match="not one of the model's classes"):
-        explain(TEXT, TWIN, model, label="neutral")
+        explain(TEXT, ATTACKED, model, label="neutral")
     assert (pa.status(model).config, model.training) == (before.config, True)
     assert not own or found.to_dict()["defence"] == before.summary
 
@@ -191,8 +198,8 @@ def test_users_text_stays_text_and_the_page_loads_nothing(tmp_path):
         ({"example": "film " * 10**6}, "at most 1,024 tokens"),
         ({"example": torch.rand(3, 8, 8)}, "the model reads text"),
         ({"attacked": ("a", "b")}, "must have 1 text"),
-        ({"attacked": TWIN, "attacks": "typos"}, "none is searched for"),
-        ({"against": "both"}, "plain or robust"),
+        ({"attacked": ATTACKED, "attacks": "typos"}, "none is searched for"),
+        ({"against": "both"}, "choose from plain, robust"),
         ({"epsilon": "1/255"}, "--epsilon is for images"),
         ({"model": "gat"}, "not graphs"),
     ],

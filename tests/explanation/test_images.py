@@ -27,10 +27,10 @@ def image():
 
 
 def test_the_edited_patch_is_the_one_whose_pixels_differ(image, tmp_path):
-    twin = image.clone()
-    twin[:, 5, 9] = 1 - twin[:, 5, 9].round()
+    attacked = image.clone()
+    attacked[:, 5, 9] = 1 - attacked[:, 5, 9].round()
     fakes.save(image, tmp_path / "image.png")
-    found = explain(str(tmp_path / "image.png"), twin)
+    found = explain(str(tmp_path / "image.png"), attacked)
     shown = found.to_dict()["inputs"]["attacked"]
     edited = [name for name, edit in zip(shown["tokens"], shown["edited"], strict=True) if edit]
     assert (shown["tokens"][0], edited) == ("class token", ["row 2, column 3"])

@@ -9,7 +9,7 @@ import proattention as pa
 from proattention._ops.call import table_of
 from proattention._ops.estimator import trust
 from proattention._settings import Settings
-from proattention.explanation._objective import descend, rho
+from proattention.explanation._objective import reweight, rho
 
 PENALTIES = [
     pa.L1(), pa.Huber(0.5), pa.Huber(0.001), pa.MCP(2), pa.MCP(0.005), pa.HuberMCP(1, 3),
@@ -36,7 +36,7 @@ def test_the_objective_never_rises_and_the_weights_are_the_operators(penalty, si
     torch.manual_seed(seed)
     weights = (3 * torch.randn(1, 2, 1, 9, dtype=torch.float64)).softmax(-1)
     values = scale * torch.randn(1, 2, 9, 4, dtype=torch.float64) ** 3
-    final, objective = descend(weights, values, table_of(Settings(penalty, 6, size), values), 6)
+    final, objective = reweight(weights, values, table_of(Settings(penalty, 6, size), values), 6)
     assert len(objective) == 7
     assert all(after <= before * (1 + 1e-12) for before, after in pairwise(objective))
     expected = pa.aggregate(weights, values, penalty=penalty, steps=6, step_size=size)

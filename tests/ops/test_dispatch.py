@@ -110,7 +110,7 @@ def test_it_compiles_to_one_graph_for_every_length(training):
             )
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_inductor_reads_the_outputs_layout():
     torch.compiler.reset()
     tensors = random_qkv()

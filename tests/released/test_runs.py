@@ -47,10 +47,22 @@ def assert_same_evaluation(old, new, resumed=0, **options):
         assert after["timing"]["examples_resumed"] == resumed
         assert after["timing"]["queries"] < before["timing"]["queries"]
         after["timing"] = before["timing"]
+    assert_same_warnings(before["warnings"], after["findings"])
+    after["warnings"] = before["warnings"]
     assert_same(before, after, "report.json", may_grow=True, **options)
-    # What is printed holds the times too.
+    # What is printed holds the times too, and intervals that are too wide to round alike.
+    after |= {"quality": before["quality"]} if "quality" in before else {}
     (new / "report.json").write_text(json.dumps(after))
     assert_same_text(old, pa.Report.load(new))
+
+
+def assert_same_warnings(old, findings):
+    """One masking check now serves every task. It warns wherever a task's own did, and more."""
+    masking = {"transfer_beats_direct": "Transfer beats", "worst_beats_direct": "Stronger search"}
+    for code, start in masking.items():
+        assert code in {f["code"] for f in findings} or not any(x.startswith(start) for x in old)
+    others = sorted(text for text in old if not text.startswith(tuple(masking.values())))
+    assert sorted(f["sentence"] for f in findings if f["code"] not in masking) == others
 
 
 def assert_same_text(old, printed):

@@ -73,7 +73,7 @@ def test_a_rival_is_never_dropped_or_misread_in_silence():
         _rivals.install(model, "linear")
     with pytest.raises(ValueError, match="only one of the two"):
         _rivals.install(pa.robustify(build("bert")), "linear")
-    with pytest.raises(ValueError, match="no attention layer can be defended"):
+    with pytest.raises(ValueError, match="which ProAttention cannot be added to"):
         pa.robustify(model)
     with pytest.raises(ValueError, match="differs between queries"):
         model(batch["input_ids"], torch.ones(3, 1, 12, 12).bool().tril())

@@ -1,10 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 
-from proattention._support.draws import Draw, Drawn
+from proattention._support.draws import Draw
 from proattention.defences._shielding import SampleShielding
-from proattention.defences._target import afresh
+from proattention.defences._target import afresh, wrapped
+from tests.evaluation import fakes
 
 TEXT = " ".join(f"{number:02}" for number in range(40))
+
+
+def shielded(samples, plain):
+    return wrapped(fakes.target(plain), [SampleShielding(samples)])
 
 
 def test_it_is_a_majority_vote_of_parts_that_keep_their_order():
@@ -15,7 +22,7 @@ def test_it_is_a_majority_vote_of_parts_that_keep_their_order():
         seen.extend(inputs)
         return np.array([[0.0, 9.0 if "07" in text else -0.1] for text, _ in inputs])
 
-    scores = SampleShielding(100)([(TEXT, "one")], plain)
+    scores = shielded(100, plain)([(TEXT, "one")])
     assert len(set(seen)) == 100
     for text, short in seen:
         assert (len(set(text.split())), short) == (12, "one")
@@ -28,7 +35,7 @@ def test_a_unanimous_vote_still_gives_a_search_something_to_follow():
     def plain(inputs):
         return np.array([[0.0, 1.0 + len(text)] for (text,) in inputs])
 
-    scores = SampleShielding(30)([("",), ("a",), ("abc",)], plain)
+    scores = shielded(30, plain)([("",), ("a",), ("abc",)])
     assert (np.diff(scores[:, 1] - scores[:, 0]) > 0.5).all()
 
 
@@ -36,7 +43,7 @@ def test_a_draw_depends_on_the_key_and_the_input_alone():
     def plain(inputs):
         return np.array([[20.0, int(text[-2:]) / 2 + 0.1] for (text,) in inputs])
 
-    model = Drawn(lambda inputs: SampleShielding(30)(inputs, plain), Draw("0"))
+    model = replace(shielded(30, plain), draw=Draw("0"))
     alone = model([(TEXT,)])[0]
     assert (model([(TEXT[3:],), (TEXT,)])[1] == alone).all()
     assert (afresh(model)([(TEXT,)])[0] != alone).any()

@@ -21,9 +21,9 @@ OFFERED = Recipe("offered", [lambda word, rng: OFFERS], protected=())
 def edits_made(monkeypatch, out, model, rows, **options):
     made, edit = {}, HotFlip.edit
 
-    def noting(method, menu, *rest):
-        made[menu.original] = edit(method, menu, *rest)
-        return made[menu.original]
+    def noting(method, space, *rest):
+        made[space.original] = edit(method, space, *rest)
+        return made[space.original]
 
     monkeypatch.setattr(HotFlip, "edit", noting)
     options = {"attacks": OFFERED, "held_out": 0, "tokenizer": fakes.tokenizer()} | options

@@ -34,7 +34,7 @@ def launch(*arguments):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_two_processes_train_the_model_that_one_does(tmp_path):
     model = bert(**NO_DROPOUT, initializer_range=0.1)
     model.load_state_dict(fakes.classifier().state_dict())

@@ -1,4 +1,4 @@
-"""Hand-built models with a weak attention head that the knobs can switch off."""
+"""Hand-built models with a weak attention head that tuning can switch off."""
 
 import warnings
 from random import Random

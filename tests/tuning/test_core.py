@@ -21,32 +21,32 @@ TOKENS = torch.arange(5, 17).view(2, 6)
 
 
 @pytest.fixture
-def knobs():
+def parameters():
     config = fakes.bert_config(num_hidden_layers=2, initializer_range=0.5)
     model = _passes.working_copy(transformers.BertForSequenceClassification(config))
     problem = SimpleNamespace(model=model, calibrate=lambda: model(TOKENS), try_padding=list)
-    return Parameters(problem, list(_method.KNOBS))
+    return Parameters(problem, list(_method.PARAMETERS))
 
 
-def test_the_knobs_start_at_the_plain_model_and_each_has_a_gradient(knobs):
-    values = {name: x.requires_grad_() for name, x in knobs.plain().items()}
-    with pa.disabled(knobs.model):
-        plain = knobs.model(TOKENS).logits
-    with knobs.learning(values):
-        logits = knobs.model(TOKENS).logits
+def test_the_parameters_start_at_the_plain_model_and_each_has_a_gradient(parameters):
+    values = {name: x.requires_grad_() for name, x in parameters.plain().items()}
+    with pa.disabled(parameters.model):
+        plain = parameters.model(TOKENS).logits
+    with parameters.learning(values):
+        logits = parameters.model(TOKENS).logits
     torch.testing.assert_close(logits, plain, atol=1e-4, rtol=0)
     logits[:, 0].sum().backward()
     assert all(x.grad.all() for name, x in values.items() if name != "delta")
 
 
-def test_the_saved_settings_are_the_fitted_ones(knobs):
-    values = {name: torch.rand_like(x) for name, x in knobs.plain().items()}
-    with knobs.learning(values):
-        fitted = knobs.model(TOKENS).logits
-    knobs.apply(pa.Config.from_dict(knobs.config(values, knobs.whole()).to_dict()))
-    torch.testing.assert_close(knobs.model(TOKENS).logits, fitted, atol=0.03, rtol=0)
-    knobs.apply(knobs.config(values, FittedChoice(0, 0.5, (OFF, 1))))
-    off, on = pa.status(knobs.model)
+def test_the_saved_settings_are_the_fitted_ones(parameters):
+    values = {name: torch.rand_like(x) for name, x in parameters.plain().items()}
+    with parameters.learning(values):
+        fitted = parameters.model(TOKENS).logits
+    parameters.apply(pa.Config.from_dict(parameters.config(values, parameters.whole()).to_dict()))
+    torch.testing.assert_close(parameters.model(TOKENS).logits, fitted, atol=0.03, rtol=0)
+    parameters.apply(parameters.config(values, FittedChoice(0, 0.5, (OFF, 1))))
+    off, on = pa.status(parameters.model)
     assert (off.state, on.settings.steps) == ("plain", 1)
     assert on.settings.damping == pytest.approx(values["damping"][2:] / 2, abs=1e-3)
 
@@ -54,9 +54,9 @@ def test_the_saved_settings_are_the_fitted_ones(knobs):
 def test_bfloat16_spares_the_logits_and_the_users_model(monkeypatch):
     monkeypatch.setattr(_passes, "has_fast_bfloat16", lambda device: True)
     model, x = nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 256)), torch.randn(4, 256)
-    exact, twin = copy.deepcopy(model)(x), _passes.working_copy(model)
-    assert 0 < (twin(x) - exact).abs().max() < 0.02
-    assert not torch.equal(twin(x), twin(x).bfloat16().float())
+    exact, working = copy.deepcopy(model)(x), _passes.working_copy(model)
+    assert 0 < (working(x) - exact).abs().max() < 0.02
+    assert not torch.equal(working(x), working(x).bfloat16().float())
     assert torch.equal(model(x), exact)
 
 
@@ -75,7 +75,7 @@ def test_recomputing_gives_the_same_rows_and_gradient():
 
 
 class Scripted:
-    """Knobs and a problem in one. Of 100 rows, a choice has the first few right."""
+    """Parameters and a problem in one. Of 100 rows, a choice has the first few right."""
 
     parts, layers, steps, model = 1, (0,), 1, None
 

@@ -1,26 +1,31 @@
 import warnings
-from types import SimpleNamespace
 
 import pytest
 
 import proattention as pa
-from proattention._runs.runner import _summarise
-from proattention.tuning._outcome import conclude, warn_about
+from proattention._reports.findings import Finding
+from proattention._reports.sentences import written
+from proattention._reports.summary import Summary, Verdict
+from proattention.tuning._outcome import conclude, revise, warn_about
+
+GAINS = {
+    "helps": {"gain": 0.1, "low": 0.05, "high": 0.15},
+    "no measurable difference": {"gain": 0, "low": -0.05, "high": 0.05},
+    "hurts": {"gain": -0.03, "low": -0.05, "high": -0.01},
+}
 
 
-def tuned_against(attacker, worst, allowed=3):
+def tuned_against(attacker, worst, allowed=3, caveats=()):
     """Settings that help against that attacker, and cost 3 points of clean accuracy."""
     verdicts = [
-        {"defence": "robust", "attacker": name, "verdict": verdict, "sentence": f"{name}."}
-        | {"gain": -0.03, "low": -0.05, "high": -0.01}
-        for name, verdict in {attacker: "helps", "worst": worst, "clean": "hurts"}.items()
+        Verdict("robust", name, name, None, GAINS[verdict], 0.5, 0.5)
+        for name, verdict in ({"worst": worst} | {attacker: "helps", "clean": "hurts"}).items()
     ]
     tuning = {"attacker": attacker, "chosen": True, "max_clean_loss": allowed}
     tuning["validation"] = {"best": {}, "attacked": 100}
-    figures = {"verdicts": verdicts, "headline": "worst.", "warnings": []}
-    figures = _summarise(SimpleNamespace(summarise=lambda _: figures), tuning, None)
-    report = SimpleNamespace(**figures, settings={"tuning": tuning})
-    return conclude(pa.Config(), tuning, report, None)
+    summary = Summary([], verdicts, [], [verdicts[0], *caveats], [])
+    revise(tuning, summary)
+    return conclude(pa.Config(), tuning, pa.Report(written(summary), None), None)
 
 
 @pytest.mark.parametrize("attacker", ["direct", "transfer"])
@@ -39,6 +44,13 @@ def test_a_gain_in_the_worst_case_needs_no_warning(attacker):
     with warnings.catch_warnings(action="error"):
         warn_about(tuned)
     assert "alone" not in tuned.summary
+
+
+def test_a_gain_under_a_weak_attack_comes_with_a_warning():
+    weak = tuned_against("worst", "helps", caveats=[Finding("one_search")])
+    assert weak.helps
+    with pytest.warns(pa.UndefendedWarning, match="^No stronger search was run"):
+        warn_about(weak)
 
 
 def test_a_held_out_clean_loss_beyond_the_allowance_is_named():

@@ -7,8 +7,7 @@ import torch
 
 import proattention as pa
 from proattention._runs.checkpoints import read_checkpoint, write_checkpoint
-from proattention.tuning import _optimiser as _descent
-from proattention.tuning import _selection
+from proattention.tuning import _optimiser, _selection
 from proattention.tuning._folder import Folder
 from tests.evaluation.image.fakes import photos
 from tests.tuning import planted
@@ -25,10 +24,10 @@ RUNS = {
 
 @pytest.fixture(autouse=True)
 def no_choosing(monkeypatch):
-    monkeypatch.setattr(_descent, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(_optimiser, "SECONDS_BETWEEN_SAVES", 0)
 
     def last_snapshot(self, fixed):
-        return self._config(self.knobs.whole(-1)), {"best": {}, "attacked": 100}
+        return self._config(self.parameters.whole(-1)), {"best": {}, "attacked": 100}
 
     monkeypatch.setattr(_selection.Selection, "run", last_snapshot)
 
@@ -64,7 +63,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(run, tmp_path, capsys):
 
 def test_time_already_spent_counts(tmp_path, monkeypatch):
     ticks = itertools.count()
-    monkeypatch.setattr(_descent, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
+    monkeypatch.setattr(_optimiser, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
     options = {"descent_steps": None, "minutes": 0.5}
     RUNS["images"](out=tmp_path / "whole", **options)
     interrupt(RUNS["images"], tmp_path / "broken", step=4, **options)
@@ -75,7 +74,7 @@ def test_time_already_spent_counts(tmp_path, monkeypatch):
 
 def test_a_finished_run_only_adds_its_report(tmp_path, monkeypatch):
     first = RUNS["text"](out=tmp_path, holdout=2)
-    monkeypatch.delattr(_descent.Descent, "run")
+    monkeypatch.delattr(_optimiser.Optimiser, "run")
     again = RUNS["text"](out=tmp_path, holdout=2, report=True)
     assert again == first
     assert "do not confirm a gain" in again.summary

@@ -1,6 +1,6 @@
 import copy
-import dataclasses
 import json
+import pickle
 import random
 import sys
 
@@ -10,11 +10,9 @@ import transformers
 
 import proattention as pa
 from proattention._models.text import TextClassifier
-from proattention._reports.summary import WEAK_ATTACKS
 from proattention.attacks.text._words import changes_between
-from proattention.tuning import _run
+from proattention.tuning import _run, _text
 from proattention.tuning._folder import Folder
-from proattention.tuning._outcome import warn_about
 from tests.evaluation import fakes
 from tests.tuning import planted
 
@@ -134,14 +132,6 @@ def test_other_attacks_and_attackers_find_the_weakness_too(attack, attacker, tmp
     assert not (tmp_path / "report.json").exists()
 
 
-def test_a_gain_under_a_weak_attack_comes_with_a_warning(run):
-    tuned = run[0]
-    weak = dataclasses.replace(tuned, summary=f"{tuned.summary} {WEAK_ATTACKS['one search']}")
-    assert weak.helps
-    with pytest.warns(pa.UndefendedWarning, match="^No stronger search was run"):
-        warn_about(weak)
-
-
 def test_with_no_time_to_spare_one_batch_is_fitted_and_one_part_is_judged(tmp_path):
     planted.tune(data=planted.reviews(300), minutes=1e-6, report=False, out=tmp_path)
     tuning = json.loads((tmp_path / "tuning/choice.json").read_text())["tuning"]
@@ -149,7 +139,7 @@ def test_with_no_time_to_spare_one_batch_is_fitted_and_one_part_is_judged(tmp_pa
     assert tuning["validation"]["attacked"] == 32 < tuning["rows"]["validation"]
 
 
-def test_rows_that_teach_nothing_leave_the_model_plain():
+def test_rows_that_cannot_be_fitted_leave_the_model_plain():
     other = dict(zip(fakes.LABELS, reversed(fakes.LABELS), strict=True))
     tuned = planted.tune(data=[(t, other[label]) for t, label in planted.reviews(12)], report=False)
     assert tuned == _run.PLAIN_ATTENTION
@@ -206,7 +196,18 @@ def test_without_optuna_the_message_names_the_extra(monkeypatch):
         planted.tune()
 
 
-@pytest.mark.slow
+def test_the_first_searches_survive_the_trip_to_a_worker(monkeypatch):
+    def remotely(address, task, cases, meter, say):
+        executor, cases = pickle.loads(pickle.dumps((task.executor, list(cases))))
+        assert task.count == len(cases)
+        yield from reversed(list(executor(cases, task.window, meter, lambda: None)))
+
+    monkeypatch.setattr(_text, "run_on_cluster", remotely)
+    options = {"data": planted.reviews(50), "report": False}
+    assert planted.tune(ray="local", **options) == planted.tune(**options) != _run.PLAIN_ATTENTION
+
+
+@pytest.mark.integration
 def test_a_local_cluster_gives_the_single_process_result():
     pytest.importorskip("ray")
     spread = planted.tune(ray="local")

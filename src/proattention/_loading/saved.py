@@ -12,6 +12,7 @@ from .._adapters.saving import STACK_KEY
 from .._config import SAVED_KEY, Config
 from .._rivals import pooling
 from .._rivals.catalogue import RIVAL_KEY, TOKEN_POOLING, install, saved_rival
+from .._support.compat import preprocessors_of
 from .._support.errors import InputError
 from .._support.files import Record, expanded
 from .._support.pretrained import hub_options, quietly, read_config
@@ -81,6 +82,9 @@ def pipeline(path: str | os.PathLike[str], task: str | None = None, **kwargs: An
     )
     if task is None:
         raise InputError(f"say which task the {type(model).__name__} in {path} is for, as task=")
+    # Given a model and not its name, transformers cannot tell where the tokenizer is.
+    kind = transformers.pipelines.check_task(task)[1]["impl"]
+    kwargs = {part: os.fspath(place) for part in preprocessors_of(kind)} | kwargs
     with quietly():
         opened = transformers.pipeline(task, model, **kwargs)  # type: ignore[call-overload]
     check_servable(opened, stack := defences_of(model))

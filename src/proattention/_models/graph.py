@@ -31,7 +31,6 @@ class GraphClassifier:
 
     def __init__(self, model: nn.Module, features: Tensor) -> None:
         self.model = model.to(features.device)
-
         dtypes = (each.dtype for each in model.parameters() if each.is_floating_point())
         self.features = features.to(next(dtypes, features.dtype))
         for module in model.modules():

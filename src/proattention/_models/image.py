@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from .._support.errors import InputError
 from .batching import out_of_memory
-from .preparation import Normalisation
+
+if TYPE_CHECKING:  # the readers stay out of `import proattention`
+    from .preparation import Normalisation
 
 
 @dataclass(frozen=True)
 class ImageClassifier:
     model: nn.Module
-    normalisation: Normalisation | None
+    normalisation: "Normalisation | None"
     groups: Sequence[Sequence[int]] | None = None  # outputs whose probabilities are summed
     size: tuple[int, int] | None = None  # to scale to, if the run's images have another
 

@@ -191,6 +191,10 @@ class LanguageModel:
             )
         return size
 
+    def check_room(self, user: str, system: str | None, reply: int) -> None:
+        """Refuse a request that leaves no room for a reply of this many tokens."""
+        self.size(len(self.encode(self.prompt(user, system))), reply)
+
     @property
     def _start(self) -> Tokens:
         """What an encoder-decoder writes before every reply."""
@@ -248,9 +252,7 @@ class Responder:
 
     def fits(self, message: str) -> bool:
         try:
-            self.lm.size(
-                len(self.lm.encode(self.lm.prompt(message, self.system))), self.reply_tokens
-            )
+            self.lm.check_room(message, self.system, self.reply_tokens)
         except InputError:
             return False
         return True

@@ -137,6 +137,12 @@ def collected_outputs() -> Iterable[str]:
     return () if collector is None else collector.get() or ()
 
 
+def preprocessors_of(pipeline_class: type) -> list[str]:
+    """The keywords of `transformers.pipeline` for what this class may load beside its model."""
+    parts = ("tokenizer", "image_processor", "feature_extractor", "processor")
+    return [part for part in parts if getattr(pipeline_class, f"_load_{part}", None) is not False]
+
+
 def saves_only_adapters(model: nn.Module) -> bool:
     return getattr(model, "_hf_peft_config_loaded", hasattr(model, "peft_config"))
 

@@ -74,6 +74,7 @@ ATTACKS = [
     ),
     _chat(Replay, "replay", suffixes="suffixes"),
 ]  # fmt: skip
+_BUILT_IN = {(spec.kind, spec.name) for spec in ATTACKS}
 
 
 def register(attack: Recipe | Attack | ImageAttack | ChatAttack) -> None:
@@ -81,7 +82,7 @@ def register(attack: Recipe | Attack | ImageAttack | ChatAttack) -> None:
     spec = _spec_of(attack)
     if spec is None:
         raise InputError(f"register takes a Recipe or an Attack; got {attack!r:.80}")
-    if spec.name in attacks_on(spec.kind) or spec.name != _folded(spec.name):
+    if (spec.kind, spec.name) in _BUILT_IN or spec.name != _folded(spec.name):
         raise InputError(f"the name {spec.name!r} is taken, or is not lower-case with hyphens")
     ATTACKS.append(spec)
 

@@ -56,7 +56,8 @@ def named_attention(config: Any = None, **settings: Any) -> ProAttention:
     if config is not None:
         if penalty is not None or parameters:
             raise InputError("--config holds the penalty; leave out --penalty, --gamma and --delta")
-        penalty = Config.from_dict(config) if isinstance(config, Mapping) else Config.load(config)
+        is_stored = isinstance(config, Mapping)
+        penalty = Config.from_dict(config) if is_stored else Config.load(str(config))
     elif penalty is not None:
         penalty = named_penalty(penalty, **parameters)
     elif parameters:  # only one penalty takes exactly these parameters

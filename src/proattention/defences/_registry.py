@@ -34,6 +34,7 @@ DEFENCES: dict[str, Callable[..., Defence]] = {
     "perplexity-filter": PerplexityFilter,
     "scrambled": Scrambled,
 }
+_TAKEN = {*DEFENCES, NONE, "plain", "robust"}
 
 
 def register(kind: Kind) -> Kind:
@@ -41,10 +42,7 @@ def register(kind: Kind) -> Kind:
     name = getattr(kind, "name", None)
     if not (isinstance(kind, type) and issubclass(kind, Defence) and isinstance(name, str)):
         raise InputError(f"register takes a subclass of Defence that has a name; got {kind!r:.80}")
-    known = DEFENCES.get(name, kind)
-    # The same class again is welcome, as when a notebook runs its cell twice.
-    is_another = getattr(known, "__module__", None) != kind.__module__
-    if is_another or name in (NONE, "plain", "robust") or not re.fullmatch(r"[\w-]+", name):
+    if name in _TAKEN or not re.fullmatch(r"[\w-]+", name):
         raise InputError(f"a defence cannot be named {name!r}: the name is taken or is not a word")
     DEFENCES[name] = kind
     return kind

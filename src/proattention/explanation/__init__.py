@@ -1,4 +1,4 @@
-"""What the defence does to one input and its attacked twin."""
+"""What the defence does to one input and its attacked version."""
 
 from ._explain import explain
 from ._result import Explanation

@@ -8,13 +8,16 @@ from typing import Any
 
 from .._data.label_map import class_key, find_class
 from .._data.names import listing, quote
+from .._models.modules import name_of_model
 from .._reports.records import PLAIN, ROBUST
 from .._reports.sentences import sentence
 from .._runs.comparison import describe_defence
 from .._support.errors import InputError
 from .._support.files import Record
+from .._support.kinds import IMAGES
 from ..defences._stack import disabled
 from . import _sentences
+from ._result import Explanation
 from ._subject import ATTACKED, ORIGINAL, SearchResult, Subject, choose_attacked
 from ._trace import trace_layers
 
@@ -22,16 +25,15 @@ FORMAT = 1
 MOST_LEADING_TOKENS = 16  # before an image's patches: class, distillation and register tokens
 
 
-def build_content(
+def build_explanation(
     subject: Subject, attacked: Any, label: str | int | None, against: str | None
-) -> tuple[Record, Any]:
-    """The content, and the twin as the user would give it."""
+) -> Explanation:
     if len(subject.classes) < 2:
         raise InputError("the model has a single output, so it is not a classifier of 2 or more")
-    twin = None if attacked is None else subject.read(attacked, "the attacked twin")
+    attacked = None if attacked is None else subject.read(attacked, "the attacked twin")
     with disabled(subject.model):
         truth = int(subject.logits(subject.original).argmax())
-    truth = truth if label is None else _class_number(label, list(subject.classes))
+    truth = truth if label is None else _class_number(label, subject.classes)
     # Before any search, so that a model which cannot be shown is refused at once.
     inputs = {ORIGINAL: _look_at(subject, subject.original, truth)}
     defence, missed = describe_defence(subject.model)
@@ -39,28 +41,29 @@ def build_content(
     right = set(_sentences.right_on(inputs[ORIGINAL]))
     attempts = [each._replace(fools=each.fools & right) for each in subject.search(truth)]
     chosen = choose_attacked(attempts, against)
-    twin = twin if chosen is None else chosen.input
-    if twin is not None:
-        inputs[ATTACKED] = _look_at(subject, twin, truth)
-    for name, described in subject.describe(twin).items():
+    attacked = attacked if chosen is None else chosen.input
+    if attacked is not None:
+        inputs[ATTACKED] = _look_at(subject, attacked, truth)
+    for name, described in subject.describe(attacked).items():
         _lay_over(inputs[name], described)
     content = {
         "format": FORMAT,
         "version": version("proattention"),
         "task": subject.task,
-        "model": getattr(subject.model, "name_or_path", None) or type(subject.model).__name__,
+        "model": name_of_model(subject.model),
         "defence": defence["summary"],
         "label": subject.classes[truth],
         "label_given": label is not None,
-        "attacked_by": [configured.name for configured in subject.attacks],
+        "attacked_by": [attack.name for attack in subject.attacks],
         "searches": list(_searches(attempts)),
         "twin": chosen and {"attack": chosen.attack["name"], "against": chosen.against},
         "inputs": inputs,
     }
-    content["headline"] = _sentences.headline(content, against)
+    verdict = _sentences.verdict(content, against)
+    content["headline"] = f"{verdict} {_sentences.NO_EVIDENCE}"
     content["findings"] = list(_sentences.findings(inputs))
     content["warnings"] = [*map(sentence, missed), *subject.warnings, *_sentences.warnings(content)]
-    return content, None if twin is None else subject.export(twin)
+    return Explanation(content, verdict, None if attacked is None else subject.export(attacked))
 
 
 def _class_number(label: object, classes: list[str]) -> int:
@@ -83,7 +86,7 @@ def _look_at(subject: Subject, input: Any, truth: int) -> Record:
         answers = {PLAIN: _answer(subject, input, truth, PLAIN)}
     answers[ROBUST] = _answer(subject, input, truth, ROBUST)
     count = subject.count(input)
-    fitting = range(count, count + 1 + MOST_LEADING_TOKENS * (subject.task == "images"))
+    fitting = range(count, count + 1 + MOST_LEADING_TOKENS * (subject.task == IMAGES))
     layers = trace_layers(subject.model, partial(subject.logits, input), fitting, subject.shows)
     return {"answers": answers, **layers}
 

@@ -1,4 +1,4 @@
-"""`explain`: one input and its attacked twin, followed through every attention layer."""
+"""`explain`: one input and its attacked version, followed through every attention layer."""
 
 import mimetypes
 import os
@@ -49,7 +49,7 @@ def explain(
     image_size: int | None = None,
     device: str | torch.device | None = None,
 ) -> Explanation:
-    """Show what the defence does to one input and to its attacked twin, layer by layer.
+    """Show what the defence does to one input and to an attacked version of it, layer by layer.
 
     One example shows how the defence works, and never that it protects: `evaluate` measures that.
     The model is handed back as it came, with the same mode, device and defence, even on an error.
@@ -58,10 +58,10 @@ def explain(
         model: A classifier of texts or images, as in `evaluate`.
         example: A text, a pair of texts, or an image: a file, a Pillow image or an array. It may
             have up to 1,024 tokens or patches.
-        attacked: Its twin. By default `attacks` search for one, against both models.
+        attacked: The attacked version. By default `attacks` search for one, against both models.
         label: The true class, by name or number. By default the plain model's answer.
         attacks: As in `evaluate`. "none" explains the example alone.
-        against: Show a twin that fools "plain" or "robust", and if possible was found against it.
+        against: Show an input that fools "plain" or "robust", if possible one found against it.
             By default it is one that fools the defended model, or failing that the plain one.
         penalty, steps, step_size, layers: As in `evaluate`.
         limits, resources, norm, attack_steps, max_queries, patch_size, seed: As in `evaluate`.
@@ -73,7 +73,7 @@ def explain(
     """
     request = replace(read_request(explain, locals()), data=example)
     # These bring in the readers and the attacks, which `import proattention` skips.
-    from ._content import build_content
+    from ._content import build_explanation
     from ._image import ImageSubject
     from ._text import TextSubject
 
@@ -88,7 +88,7 @@ def explain(
     with ExitStack() as held:
         open_subject: Callable[..., Subject] = TextSubject if task == TEXT else ImageSubject
         subject = open_subject(request, held)
-        return Explanation(*build_content(subject, attacked, label, against))
+        return build_explanation(subject, attacked, label, against)
 
 
 def _names_an_image(example: Any) -> bool:

@@ -18,7 +18,7 @@ from .._reports.records import PLAIN, ROBUST
 from .._runs.comparison import attention_alone
 from .._runs.request import Request
 from .._runs.task import Meter
-from .._settings import GRADIENTS
+from .._settings import GRADIENTS, Gradient
 from .._support.errors import InputError
 from .._support.files import Record, expanded
 from .._support.kinds import IMAGES
@@ -27,15 +27,15 @@ from .._tasks.image.runner import SLACK, Clock, ImageAttackRunner, predictions
 from .._tasks.image.task import configure_for_images, read_budgets, read_norm
 from ..attacks._registry import choose_attacks
 from ..attacks.image._protocol import ConfiguredImageAttack
-from ..attacks.image._spaces import LINF, Ball
+from ..attacks.image._spaces import L2, LINF, Ball
 from ..defences._target import EXACT, Target
 from ._subject import ATTACKED, MOST_TOKENS, ORIGINAL, SearchResult
 
-DEFAULT_BUDGETS = {LINF: "2/255", "l2": "0.5"}
+DEFAULT_BUDGETS = {LINF: "2/255", L2: "0.5"}
 
 
 class ImageSubject:
-    task = "images"
+    task = IMAGES
 
     def __init__(self, request: Request, held: ExitStack) -> None:
         import_pillow()
@@ -60,12 +60,11 @@ class ImageSubject:
         self.classifier = Target(IMAGES, model, run, gradient=EXACT)
         self.classes = output_names(run, self.original)
         bounds = {"epsilon": budget.label, "norm": norm}
+        ball = Ball(budget.value, norm)
         self.attacks = [
-            each if each.space else replace(
-                each, space=Ball(budget.value, norm), limits={**bounds, **each.limits}
-            )
+            each if each.space else replace(each, space=ball, limits={**bounds, **each.limits})
             for each in configure_for_images(chosen, request, self.original, len(self.classes))
-        ]  # fmt: skip
+        ]
         self.warnings: list[str] = []
 
     def read(self, given: Any, name: str) -> Tensor:
@@ -84,13 +83,13 @@ class ImageSubject:
         attempts: list[SearchResult] = []
         wrong = self._fooled(self.original, label)
         with torch.inference_mode(False), torch.no_grad():
-            for configured in self.attacks:
+            for attack in self.attacks:
                 if PLAIN not in wrong:
-                    attempts.append(self._attempt(configured, None, label))
-                for gradient in GRADIENTS if configured.steps else [EXACT]:
+                    attempts.append(self._attempt(attack, None, label))
+                for gradient in GRADIENTS if attack.steps else [EXACT]:
                     if ROBUST in wrong:
                         break
-                    attempts.append(self._attempt(configured, gradient, label))
+                    attempts.append(self._attempt(attack, gradient, label))
                     if ROBUST in attempts[-1].fools:
                         break
         return attempts
@@ -98,9 +97,9 @@ class ImageSubject:
     def count(self, input: Tensor) -> int:
         return self.grid[0] * self.grid[1]
 
-    def describe(self, twin: Tensor | None) -> dict[str, Record]:
+    def describe(self, attacked: Tensor | None) -> dict[str, Record]:
         rows, columns = self.grid
-        change = (self.original if twin is None else twin) - self.original
+        change = (self.original if attacked is None else attacked) - self.original
         edited = nn.functional.max_pool2d(change.abs().amax(0, keepdim=True), self.patch) > SLACK
         shared = {
             "tokens": [f"row {r + 1}, column {c + 1}" for r in range(rows) for c in range(columns)],
@@ -108,8 +107,8 @@ class ImageSubject:
             "grid": self.grid,
         }
         described = {ORIGINAL: shared | {"picture": preview(self.original), "pictures": None}}
-        if twin is not None:
-            pictures = previews_of_attack(self.original, twin)
+        if attacked is not None:
+            pictures = previews_of_attack(self.original, attacked)
             described[ATTACKED] = shared | {"picture": pictures["attacked"], "pictures": pictures}
         return described
 
@@ -120,18 +119,18 @@ class ImageSubject:
         return input.cpu()
 
     def _attempt(
-        self, configured: ConfiguredImageAttack, gradient: Any, label: int
+        self, attack: ConfiguredImageAttack, gradient: Gradient | None, label: int
     ) -> SearchResult:
-        images, space = self.original[None].clone(), configured.space
+        images, space = self.original[None].clone(), attack.space
         assert space is not None
         labels = torch.tensor([label], device=images.device)
         target = replace(self.classifier, gradient=gradient, paused=not gradient)
         runner = ImageAttackRunner(target, images, labels, space, {}, Clock(Meter(), lambda: None))
-        configured.search(runner, space, [np.random.default_rng(self.seed)])
+        attack.search(runner, space, [np.random.default_rng(self.seed)])
         found = runner.best[0]
         size = float(torch.linalg.vector_norm(found - self.original))
         against = ROBUST if gradient else PLAIN
-        return SearchResult(configured.describe(), against, found, size, self._fooled(found, label))
+        return SearchResult(attack.describe(), against, found, size, self._fooled(found, label))
 
     @torch.no_grad()
     def _fooled(self, pixels: Tensor, label: int) -> frozenset[str]:

@@ -7,7 +7,7 @@ from .._ops.estimator import distances, lift, step
 from .._penalties import EPS
 
 
-def descend(
+def reweight(
     weights: Tensor, values: Tensor, table: Tensor, steps: int
 ) -> tuple[Tensor, list[float]]:
     """Reweight normalised weights, and note the rows' mean objective before and after each step."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .._reports.page.render import render_page
 from .._reports.records import PLAIN
 from .._support.files import Record
+from .._support.kinds import IMAGES
 from ._sentences import NO_EVIDENCE, has_edited_share
 from ._subject import ATTACKED, ORIGINAL
 from ._trace import EFFECTS
@@ -23,7 +24,7 @@ class HeatCell(NamedTuple):
     shade: int  # from -SHADES to SHADES
 
 
-def render_explanation(content: Record) -> str:
+def render_explanation(content: Record, verdict: str) -> str:
     inputs = content["inputs"]
     layers = [layer for input in inputs.values() for layer in input["layers"]]
     tempered = any(layer["stages"]["softmax"] != layer["stages"]["tempered"] for layer in layers)
@@ -38,7 +39,7 @@ def render_explanation(content: Record) -> str:
         __package__,
         content=content,
         inputs=inputs,
-        verdict=content["headline"].removesuffix(NO_EVIDENCE).strip(),
+        verdict=verdict,
         no_evidence=NO_EVIDENCE,
         tempered=tempered,
         gained=any(layer["output_gain"] != [1, 1] for layer in layers),
@@ -47,7 +48,7 @@ def render_explanation(content: Record) -> str:
         shades=SHADES,
         reach=reach if has_edited_share(inputs) else None,
         ticks=[f"{25 * quarter * reach:g}" for quarter in range(5)],
-        drift=list(_drift(inputs)) if content["task"] == "images" and ATTACKED in inputs else [],
+        drift=list(_drift(inputs)) if content["task"] == IMAGES and ATTACKED in inputs else [],
         curve=_curve,
     )
 
@@ -70,10 +71,8 @@ def _heat_map(input: Record, effect: str, full: float) -> Iterator[tuple[Record,
 
     for layer in input["layers"]:
         tokens = zip(input["tokens"], input["edited"], _factors(layer, effect), strict=True)
-        yield (
-            layer,
-            [HeatCell(token, edit, factor, shade(factor)) for token, edit, factor in tokens],
-        )
+        cells = [HeatCell(token, edit, factor, shade(factor)) for token, edit, factor in tokens]
+        yield layer, cells
 
 
 def _reach(shares: Sequence[float]) -> float:

@@ -15,17 +15,17 @@ FILE_NAME = "explanation.html"
 class Explanation:
     """What `explain` found. A notebook shows its page, and `print` a summary."""
 
-    def __init__(self, content: Record, attacked: Any) -> None:
-        self._content, self._attacked = content, attacked
+    def __init__(self, content: Record, verdict: str, attacked: Any) -> None:
+        self._content, self._verdict, self._attacked = content, verdict, attacked
 
     @property
     def headline(self) -> str:
-        """Which models the twin fools, or that none was found."""
+        """Which models the attacked input fools, or that none was found."""
         return self._content["headline"]
 
     @property
     def attacked(self) -> Any:
-        """The twin: a text, a pair, or pixels from 0 to 1. None if there is none."""
+        """The attacked input: a text, a pair, or pixels from 0 to 1. None if there is none."""
         return self._attacked
 
     @property
@@ -53,7 +53,7 @@ class Explanation:
     def _page(self) -> str:
         from ._page import render_explanation  # jinja2 stays out of `import proattention`
 
-        return render_explanation(self._content)
+        return render_explanation(self._content, self._verdict)
 
     def _repr_html_(self) -> str:
         """In a frame, so that the page's styles leave the notebook alone."""

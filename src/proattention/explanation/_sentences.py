@@ -1,5 +1,6 @@
 """What an explanation says in words."""
 
+import math
 from collections.abc import Iterator
 from statistics import fmean
 
@@ -11,25 +12,25 @@ NO_EVIDENCE = "One example is no evidence of protection: proattention evaluate m
 MODELS = {PLAIN: "the plain model", ROBUST: "the defended model"}
 
 
-def headline(content: Record, against: str | None) -> str:
-    inputs, twin = content["inputs"], content["twin"]
+def verdict(content: Record, against: str | None) -> str:
+    inputs, found = content["inputs"], content["twin"]
     if ATTACKED in inputs:
         source = "The twin that you gave"
-        if twin:
-            source = f"The twin that {twin['attack']} found against {MODELS[twin['against']]}"
-        return f"{source} {_outcome(inputs)}. {NO_EVIDENCE}"
+        if found:
+            source = f"The twin that {found['attack']} found against {MODELS[found['against']]}"
+        return f"{source} {_outcome(inputs)}."
     if not content["attacked_by"]:
-        return f"No attack was run, so the example is shown alone. {NO_EVIDENCE}"
+        return "No attack was run, so the example is shown alone."
     names = " or ".join(content["attacked_by"])
     wanted = [against] if against else list(MODELS)
     right = [model for model in wanted if model in right_on(inputs[ORIGINAL])]
     if not right:
         wrong = MODELS[against] if against else "each model"
-        return f"No twin is shown, since {wrong} is wrong on the example itself. {NO_EVIDENCE}"
+        return f"No twin is shown, since {wrong} is wrong on the example itself."
     target = MODELS[right[0]] if len(right) == 1 else "either model"
     return (
         f"No twin was found: {names} did not fool {target} within its limits, though a stronger "
-        f"attack may. {NO_EVIDENCE}"
+        "attack may."
     )
 
 
@@ -53,8 +54,10 @@ def _outcome(inputs: Record) -> str:
 
 def has_edited_share(inputs: Record) -> bool:
     """With no token edited, or every one, their share says nothing."""
-    twin = inputs.get(ATTACKED, {"edited": []})
-    own = twin["edited"][-twin["grid"][0] * twin["grid"][1] :] if "grid" in twin else twin["edited"]
+    attacked = inputs.get(ATTACKED, {"edited": []})
+    own = attacked["edited"]
+    if "grid" in attacked:  # the tokens before the patches cannot be edited
+        own = own[-math.prod(attacked["grid"]) :]
     return any(any(input["edited"]) for input in inputs.values()) and not all(own)
 
 

@@ -1,4 +1,4 @@
-"""What an explanation needs from a kind of input, and how the twin is chosen."""
+"""What an explanation needs from a kind of input, and how the attacked one is chosen."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -27,7 +27,7 @@ class Subject(Protocol):
 
     task: str
     model: Any
-    classes: Sequence[str]
+    classes: list[str]
     original: Any
     attacks: list[Any]  # each with a name
     warnings: list[str]
@@ -44,8 +44,8 @@ class Subject(Protocol):
     def count(self, input: Any) -> int:
         """How many tokens or patches it has."""
 
-    def describe(self, twin: Any | None) -> dict[str, Record]:
-        """The original and any twin: their `tokens`, which are `edited`, and their looks."""
+    def describe(self, attacked: Any | None) -> dict[str, Record]:
+        """For each of the inputs: its `tokens`, which are `edited`, and its looks."""
 
     def shows(self, layer: str) -> bool:
         """Whether a layer's keys can be the input's tokens, in their order."""
@@ -57,15 +57,12 @@ class Subject(Protocol):
 def choose_attacked(attempts: Sequence[SearchResult], against: str | None) -> SearchResult | None:
     """The smallest change that fools the defended model, or failing that the plain one.
 
-    To prefer an input that the defence withstands would flatter it. With `against`, the twin must
-    fool that model, and one that was found against it comes first.
+    To prefer an input that the defence withstands would flatter it. With `against`, the input
+    must fool that model, and one that was found against it comes first.
     """
     for model in [against] if against else [ROBUST, PLAIN]:
         wins = [each for each in attempts if model in each.fools]
         if wins:
-            return min([each for each in wins if each.against == against] or wins, key=_size)
+            aimed = [each for each in wins if each.against == against]
+            return min(aimed or wins, key=lambda each: each.size)
     return None
-
-
-def _size(attempt: SearchResult) -> float:
-    return attempt.size

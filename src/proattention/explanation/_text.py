@@ -32,7 +32,7 @@ MOST_CHARACTERS = 100 * MOST_TOKENS  # a longer text is refused without being to
 
 
 class TextSubject:
-    task = "text"
+    task = TEXT
 
     def __init__(self, request: Request, held: ExitStack) -> None:
         texts = _texts(request.data, "the example")
@@ -69,7 +69,7 @@ class TextSubject:
         targets = {PLAIN: replace(defended, paused=True), ROBUST: defended}
         executor = TextExecutor(self.classes, targets, self.attacks, self.seed)
         (record,) = executor([Case(0, 1, self.original, label)], 1, Meter())
-        attacks = {configured.name: configured.describe() for configured in self.attacks}
+        attacks = {attack.name: attack.describe() for attack in self.attacks}
         return [
             SearchResult(
                 attacks[each["attack"]],
@@ -84,10 +84,12 @@ class TextSubject:
     def count(self, input: Texts) -> int:
         return len(list(self._tokens(input)))
 
-    def describe(self, twin: Texts | None) -> dict[str, Record]:
-        edits = compare(self.original, twin or self.original)["edits"]
+    def describe(self, attacked: Texts | None) -> dict[str, Record]:
+        edits = compare(self.original, attacked or self.original)["edits"]
         described = {ORIGINAL: self._describe(self.original, edits, "before")}
-        return described | ({ATTACKED: self._describe(twin, edits, "after")} if twin else {})
+        if attacked:
+            described[ATTACKED] = self._describe(attacked, edits, "after")
+        return described
 
     def shows(self, layer: str) -> bool:
         """A decoder reads the input shifted by a place, so only the encoder's layers are shown."""

@@ -17,7 +17,7 @@ from .._support.files import Record
 from ..defences._attention import ProAttention
 from ..defences._stack import temporarily_defended
 from ..defences._status import status
-from ._objective import descend
+from ._objective import reweight
 
 # A layer's weights as its softmax gives them, after temperature and damping, and after the steps.
 STAGES = ("softmax", "tempered", "reweighted")
@@ -85,7 +85,7 @@ def _figures(seen: Observation) -> Record:
     settings = seen.settings
     assert isinstance(settings, Settings)
     tempered, table = normalise(seen.weights), table_of(settings, seen.values)
-    reweighted, objective = descend(tempered, seen.values, table, settings.steps)
+    reweighted, objective = reweight(tempered, seen.values, table, settings.steps)
     stages = dict(zip(STAGES, (normalise(seen.plain), tempered, reweighted), strict=True))
     gains = np.atleast_1d(settings.output_gain).tolist()
     return {

@@ -14,7 +14,7 @@ from .._support.files import expanded
 from .._support.pretrained import load_image_processor
 from .._tasks.image.sample import about_unreadable, draw_sample
 from ._models import ModelSource, open_model
-from ._request import TrainingRequest
+from ._plan import TrainingRequest
 from ._training_data import Inputs, TrainingData, TrainRow
 
 

@@ -55,7 +55,7 @@ class MixADA(Method):
         mask = batch.inputs["attention_mask"]
         if not states or states[0].shape[:2] != mask.shape:
             raise InputError("this model's hidden states cannot be mixed; try another method")
-        # The longer text of each pair lends its mask, so that later layers see all of both.
+        # Each pair takes the mask of its longer text, so that later layers see all of both.
         lengths, own = mask.sum(1), torch.arange(len(mask), device=mask.device)
         longer = torch.where(lengths >= lengths[partners], own, partners)
         with self._after(layer, lambda _: mix(states[0])):

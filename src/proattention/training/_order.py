@@ -5,14 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._support.errors import InputError
-from .._support.seeds import digest, shuffled
+from .._support.seeds import derive_seed, shuffled
 from ._training_data import TrainRow
 
 BATCHES_SORTED_TOGETHER = 50
-
-
-def seed_for(seed: int, *purpose: object) -> int:
-    return int(digest([int(seed), *purpose])[:8], 16)
 
 
 def hold_out(
@@ -23,7 +19,7 @@ def hold_out(
     count = math.ceil(round(share * len(inputs), 9))
     if count >= len(inputs):
         raise InputError(f"holding out {share:.0%} of {len(rows)} row(s) leaves none to train on")
-    held = {inputs[i] for i in shuffled(len(inputs), seed_for(seed, "held out"))[:count]}
+    held = {inputs[i] for i in shuffled(len(inputs), derive_seed(seed, "held out"))[:count]}
     return [r for r in rows if r.input not in held], [r for r in rows if r.input in held]
 
 
@@ -36,4 +32,4 @@ def batches(
     for start in range(0, len(order), span):
         order[start : start + span] = sorted(order[start : start + span], key=lambda r: size(r[0]))
     cut = [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
-    return [cut[index] for index in shuffled(len(cut), seed_for(seed, "batches"))]
+    return [cut[index] for index in shuffled(len(cut), derive_seed(seed, "batches"))]

@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
+import torch
+
+from .._data.parts import TRAINING
 from .._reports.budgets import parse_budgets
 from .._runs.options import DATA, GROUPS, flag_of
 from .._support.errors import InputError
 from .._support.kinds import IMAGES, TEXT
+from ..defences._registry import DefenceChoice
 from ._embeddings import TAVAT, EmbeddingPGD, FreeLB
 from ._hotflip import HotFlip
 from ._mixada import MixADA
@@ -50,6 +55,35 @@ class Schedule:
         return self.learning_rate * share
 
 
+@dataclass(frozen=True)
+class TrainingRequest:
+    model: Any
+    data: Any
+    out: Path
+    method: str
+    schedule: Schedule
+    options: Mapping[str, Any]  # those of the methods' and the readers' that were given
+    defence: DefenceChoice
+    attention: str | None
+    new_head: bool
+    limit: int | None
+    # These may change when a run resumes.
+    accumulate: int
+    precision: str | None
+    device: str | torch.device | None
+    checkpoint_minutes: float
+    progress: bool
+
+    @property
+    def defends(self) -> bool:
+        return self.defence != DefenceChoice()
+
+    def reading(self, *names: str) -> dict[str, Any]:
+        """Arguments for a reader, which would otherwise take the validation split."""
+        given = (*names, "label_column", "split", "encoding")
+        return {"split": TRAINING} | {n: self.options[n] for n in given if n in self.options}
+
+
 def with_one_epsilon(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options, with epsilon as a number."""
     if "epsilon" not in options:
@@ -83,7 +117,7 @@ def build_method(name: str, domain: str, options: Mapping[str, Any]) -> Method:
         raise InputError(f"{name} is for text; images take --method {' or '.join(METHODS[domain])}")
     kind = METHODS[domain][name]
     own = [field.name for field in fields(kind)]
-    reading = [name for name, option in GROUPS[DATA].items() if domain in (option.tasks or ())]
+    reading = [key for key, option in GROUPS[DATA].items() if domain in (option.tasks or ())]
     usable = {*own, *reading, *_POOL_OPTIONS * has_pool(name, domain, options)}
     usable.update(_ATTACK_OPTIONS * kind.edits)
     for option, value in options.items():

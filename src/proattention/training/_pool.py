@@ -16,13 +16,12 @@ from .._support.draws import Draw
 from .._support.errors import InputError
 from .._support.files import Record
 from .._support.kinds import TEXT
-from .._support.seeds import shuffled
+from .._support.seeds import derive_seed, shuffled
 from .._tasks.text.attacks import TextAttacks
 from .._tasks.text.executor import TextExecutor
 from ..attacks._protocol import DIRECT, ConfiguredAttack
 from ..attacks.text._words import Texts
 from ..defences._target import Target
-from ._order import seed_for
 from ._processes import ProcessGroup
 from ._text import classifier_of
 from ._training_data import TrainingData, TrainRow
@@ -66,7 +65,7 @@ class Attacker:
     def rows_to_attack(self, rows: Sequence[TrainRow], epoch: int, seed: int) -> list[TrainRow]:
         if epoch < self.clean_epochs:
             return []
-        order = shuffled(len(rows), seed_for(seed, "victims", epoch))
+        order = shuffled(len(rows), derive_seed(seed, "victims", epoch))
         return [rows[index] for index in order[: self.rows]]
 
     def rounds(
@@ -77,13 +76,9 @@ class Attacker:
         tick: Callable[[int, int], None],
     ) -> Iterator[tuple[int, list[TrainRow]]]:
         """For each round, how many rows it attacked, and the texts that fooled the model."""
-        model, score = (
-            self.classifier.model,
-            InBf16(self.classifier) if self.bf16 else self.classifier,
-        )
-        draw = (
-            Draw(seed) if is_random(model) else None
-        )  # so that a resumed run meets the same draws
+        model = self.classifier.model
+        score = InBf16(self.classifier) if self.bf16 else self.classifier
+        draw = Draw(seed) if is_random(model) else None  # a resumed run must meet the same draws
         targets = {"current": Target(TEXT, model, score, draw=draw)}
         executor = TextExecutor(self.labels, targets, self.attacks, seed)
         window, meter = max(self.classifier.batcher.batch_size // 4, 1), Meter()
@@ -119,7 +114,7 @@ def open_attacks(
     """The attacks to train against, and what the user should know of them."""
     chosen = _chosen_attacks(options)
     attacks = list(map(_direct_only, chosen.configured(device)))
-    substitutes = [f"In {t.name}, {note}." for t in attacks for note in t.substitutes]
+    substitutes = [f"In {each.name}, {note}." for each in attacks for note in each.substitutes]
     return attacks, [*chosen.library.failures, *substitutes]
 
 

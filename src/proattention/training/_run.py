@@ -13,11 +13,12 @@ from .._runs.checkpoints import Checkpoint, damaged, write_checkpoint
 from .._runs.progress import Progress
 from .._support.errors import InputError
 from .._support.files import Record
+from .._support.seeds import derive_seed
 from ._folder import CHECKPOINT
-from ._order import batches, hold_out, seed_for
+from ._order import batches, hold_out
+from ._plan import TrainingRequest
 from ._pool import Attacker
 from ._processes import ProcessGroup
-from ._request import TrainingRequest
 from ._result import describe_epoch
 from ._training_data import Method, TrainingData, TrainRow
 
@@ -64,7 +65,7 @@ class TrainingRun:
         while not self.finished:
             number, seed = len(self.history), self.schedule.seed
             self._fill_pool()
-            rows, order = [*self.rows, *self.epoch.pool], seed_for(seed, "order", number)
+            rows, order = [*self.rows, *self.epoch.pool], derive_seed(seed, "order", number)
             self._batches = batches(rows, self.data.size, self.schedule.batch_size, order)
             noun = f"steps of epoch {number + 1}"
             with self.progress.counting(self.epoch.steps, len(self._batches), noun):
@@ -73,7 +74,8 @@ class TrainingRun:
     def start_step(self) -> None:
         number, step = len(self.history), self.epoch.steps
         # Seeded afresh, so that a checkpoint needs no generator's state.
-        self.processes.seed(seed_for(self.schedule.seed, "step", number, step, self.processes.rank))
+        seed = derive_seed(self.schedule.seed, "step", number, step, self.processes.rank)
+        self.processes.seed(seed)
         for group in self.optimizer.param_groups:
             group["lr"] = self.schedule.rate(number + (step + 0.5) / len(self._batches))
         self.step_loss.zero_()
@@ -106,7 +108,7 @@ class TrainingRun:
             return
         number, epoch = len(self.history), self.epoch
         chosen = self.attacker.rows_to_attack(self.rows, number, self.schedule.seed)
-        seed, left = seed_for(self.schedule.seed, "attack", number), chosen[epoch.attacked :]
+        seed, left = derive_seed(self.schedule.seed, "attack", number), chosen[epoch.attacked :]
         self.data.model.eval()
         with self.progress.counting(epoch.attacked, len(chosen), "rows attacked"):
             rounds = self.attacker.rounds(left, seed, self.processes, self.progress.advance)

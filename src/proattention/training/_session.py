@@ -20,16 +20,15 @@ from .._support.devices import has_fast_bfloat16
 from .._support.errors import InputError
 from .._support.files import Record
 from .._support.kinds import TEXT
+from .._support.seeds import derive_seed
 from ..defences._stack import defences_of, put_on
 from . import _images, _text
 from ._folder import check_free, open_folder, read_state, write_result
 from ._loop import train_to_end
 from ._models import source_of
-from ._order import seed_for
-from ._plan import build_method, has_pool
+from ._plan import TrainingRequest, build_method, has_pool
 from ._pool import check_pool, open_attacker, open_attacks
 from ._processes import ProcessGroup
-from ._request import TrainingRequest
 from ._result import FORMAT, Result
 from ._run import TrainingRun
 
@@ -69,7 +68,7 @@ def _prepare(
         method = build_method(name, source.domain, options)
         if pooled := has_pool(name, source.domain, options):
             check_pool(options, schedule.epochs)
-        processes.seed(seed_for(schedule.seed, "start"))  # for all that is new in the model
+        processes.seed(derive_seed(schedule.seed, "start"))  # for all that is new in the model
         data = (_text if source.domain == TEXT else _images).open_training_data(request, source)
     model = data.model
     origin = fingerprint(model.base_model if request.new_head or not source.has_head else model)

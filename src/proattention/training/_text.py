@@ -15,7 +15,7 @@ from .._support.pretrained import load_tokenizer
 from .._support.seeds import digest, sample
 from ..attacks.text._words import Texts
 from ._models import ModelSource, open_model
-from ._request import TrainingRequest
+from ._plan import TrainingRequest
 from ._training_data import Inputs, TrainingData, TrainRow
 
 

@@ -112,13 +112,14 @@ def train(
     asked = read_request(train, locals())
     import_extra("accelerate", "train", "Training")
     # These bring in transformers and the readers, which `import proattention` skips.
-    from ._plan import Schedule, method_name, with_one_epsilon
-    from ._request import TrainingRequest
+    from ._plan import Schedule, TrainingRequest, method_name, with_one_epsilon
     from ._session import run_training
 
     named = {} if asked.attacks in (None, [], ()) else {"attacks": asked.attacks}
     options = with_one_epsilon({**named, **asked.options})
-    schedule = Schedule(epochs, batch_size, learning_rate, warmup, weight_decay, held_out, seed)
+    schedule = Schedule(
+        epochs, batch_size, learning_rate, warmup, weight_decay, held_out, asked.seed
+    )
     request = TrainingRequest(
         model, data, Path(out).expanduser(), method_name(method, options), schedule, options,
         asked.defence, attention, bool(new_head), limit, accumulate, precision, device,

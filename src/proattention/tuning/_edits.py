@@ -41,16 +41,14 @@ def score(inputs: Sequence[Texts], label: int) -> Asking[list[float]]:
     return margins(logits, torch.full((len(inputs),), label)).nan_to_num(-1e9).tolist()
 
 
-def rerun(
-    configured: ConfiguredAttack, original: Texts, label: int, rng: Random
-) -> Asking[Explored]:
+def rerun(attack: ConfiguredAttack, original: Texts, label: int, rng: Random) -> Asking[Explored]:
     """An attack's own search, for one that has no edits to choose from."""
 
     def stop() -> Asking[bool]:
         yield from ()
         return False
 
-    runner = AttackRunner(configured, original, QueryCache(MODEL, label))
+    runner = AttackRunner(attack, original, QueryCache(MODEL, label))
     yield from runner.run(DIRECT, rng, stop)
     return FoundText(runner.best, {}), []
 
@@ -117,7 +115,7 @@ class EditSearch:
 
     def _allowed(self, candidates: Sequence[Edits]) -> list[Edits]:
         words = self.space.words
-        kept = self.space.allowed([{words[i]: new for i, new in d.items()} for d in candidates])
+        kept = self.space.allowed([{words[i]: new for i, new in c.items()} for c in candidates])
         return [{words.index(word): new for word, new in candidate.items()} for candidate in kept]
 
     def _score(self, candidates: Sequence[Edits]) -> Asking[list[float]]:

@@ -1,6 +1,6 @@
 """Node classification as a problem for the tuner. It never reads a test node's label."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from random import Random
@@ -25,22 +25,13 @@ from ..attacks.graph._flips import NO_FLIPS, AttackContext, Classify, TargetNode
 from ..attacks.graph._named import SWAPS, EdgeAttack
 from ..attacks.graph._swaps import swaps
 from ..defences._stack import disabled
-from ..defences._target import Target
+from ..defences._target import EXACT, Target
 from . import _method
 from ._problem import Batch, Goal, Margins, Problem, Setting
 from ._splits import LEAST_LEFT, usual_holdout
 
 
-def prepare(request: Request, goal: Goal) -> Request:
-    """Settings suit the one network that they were fitted to, so there is one split."""
-    return replace(request, options={**request.options, "splits": 1})
-
-
-def row_keys(task: GraphTask) -> Iterator[Hashable]:
-    return iter(task.models.target(0).victims.tolist())
-
-
-class GraphProblem:
+class GraphProblem(Problem):
     parts = 1  # all nodes share one attacked graph
 
     def __init__(self, task: GraphTask, goal: Goal, setting: Setting) -> None:
@@ -49,11 +40,20 @@ class GraphProblem:
         tested, limit = len(self.models.splits[0].test), self.models.limit
         held_out = min(goal.holdout or (usual_holdout(limit) if limit else tested), tested)
         fit, validation = self._known_nodes(limit and max(limit - held_out, 0))
-        self.fit, self.validation = self._target(fit), self._target(validation)
+        self.fit, self.validation = self._tested(fit), self._tested(validation)
         self.used = frozenset[Hashable](torch.cat((fit, validation)).tolist())
         self.counts = {"fit": len(fit), "validation": len(validation)}
         self.counts |= {"held_out": held_out, "duplicates": 0}
         self.pool: list[Tensor] = []  # of flips: the plain model's first, then the latest
+
+    @staticmethod
+    def prepare(request: Request, goal: Goal) -> Request:
+        """Settings suit the one network that they were fitted to, so there is one split."""
+        return replace(request, options={**request.options, "splits": 1})
+
+    @staticmethod
+    def row_keys(task: GraphTask) -> Iterator[Hashable]:
+        return iter(task.models.tested(0).victims.tolist())
 
     def _known_nodes(self, most: int | None) -> tuple[Tensor, Tensor]:
         """A model knows its training nodes by heart, so others make the choice if they can."""
@@ -71,18 +71,19 @@ class GraphProblem:
         count = min(shared, len(known)) // 2
         return known[count:], known[:count]
 
-    def _target(self, nodes: Tensor) -> TargetNodes:
+    def _tested(self, nodes: Tensor) -> TargetNodes:
         graph = self.models.graph
         return TargetNodes(len(graph.labels), graph.pairs, nodes, graph.labels[nodes])
 
     @cached_property
-    def network(self) -> nn.Module | None:
-        return self.models.models(0)[PLAIN] if isinstance(self.models.entries[PLAIN], str) else None
+    def network(self) -> nn.Module | None:  # type: ignore[override]
+        is_built_in = isinstance(self.models.entries[PLAIN], str)
+        return self.models.of_split(0)[PLAIN] if is_built_in else None
 
     @cached_property
-    def model(self) -> nn.Module:
+    def model(self) -> nn.Module:  # type: ignore[override]
         """Made on demand, as a network is only trained once its folder has been checked."""
-        return frozen_copy(self.models.models(0)[PLAIN]).to(self.executor.device)
+        return frozen_copy(self.models.of_split(0)[PLAIN]).to(self.executor.device)
 
     @cached_property
     def _classify(self) -> Classify:
@@ -91,9 +92,6 @@ class GraphProblem:
 
     def calibrate(self) -> None:
         self._classify(self.fit.flipped(NO_FLIPS), None)
-
-    def try_padding(self) -> None:
-        """Graphs have none."""
 
     def next_batch(self, step: int, rng: Random, growing: bool) -> Batch:
         attacker, attacks = self.goal.attacker, self.executor.attacks
@@ -110,18 +108,18 @@ class GraphProblem:
     def _search(
         self,
         attack: EdgeAttack,
-        target: TargetNodes,
+        nodes: TargetNodes,
         gradient: Gradient | None,
         steps: int,
         turn: int,
     ) -> Tensor:
         """Few nodes get their share of the budget, so each is as exposed as a test node will be."""
-        edges = allowance(self.share, len(target.edges))
-        budget = min(max(edges * len(target.victims) // self.counts["held_out"], 1), edges)
+        edges = allowance(self.share, len(nodes.edges))
+        budget = min(max(edges * len(nodes.victims) // self.counts["held_out"], 1), edges)
         draws = torch.Generator().manual_seed(derive_seed(self.goal.seed, "tuning", turn))
         self.setting.tick()
         with differentiated(self.model, gradient) if gradient else disabled(self.model):
-            return attack.search(AttackContext(self._classify, target, budget, steps, draws))
+            return attack.search(AttackContext(self._classify, nodes, budget, steps, draws))
 
     def _margins(self, flips: Tensor) -> Margins:
         graphs = (self.fit.flipped(each) for each in (flips, NO_FLIPS))
@@ -140,20 +138,16 @@ class GraphProblem:
         return self._right(NO_FLIPS)
 
     def attack(self, part: int, standing: np.ndarray, plain: bool) -> list[Tensor]:
-        search = partial(self._search, target=self.validation, steps=self.executor.steps, turn=-1)
+        search = partial(self._search, nodes=self.validation, steps=self.executor.steps, turn=-1)
         thorough = self.goal.attacker == WORST
-        found = [
-            search(attack, gradient=gradient)
-            for attack in self.executor.attacks
-            for gradient in GRADIENTS[
-                : None if thorough and attack.needs_gradients and not plain else 1
-            ]
-        ]
+        found = []
+        for attack in self.executor.attacks:
+            gradients = GRADIENTS if thorough and attack.needs_gradients and not plain else [EXACT]
+            found += [search(attack, gradient=gradient) for gradient in gradients]
         if thorough and any(attack.adapts for attack in self.executor.attacks):
             start = min(found, key=lambda flips: self._right(flips).sum())
-            found.append(
-                search(SWAPS._replace(search=partial(swaps, start=start)), gradient="exact")
-            )
+            resumed = SWAPS._replace(search=partial(swaps, start=start))
+            found.append(search(resumed, gradient=EXACT))
         return found
 
     def survivors(
@@ -167,6 +161,3 @@ class GraphProblem:
     def _right(self, flips: Tensor) -> np.ndarray:
         logits = self._classify(self.validation.flipped(flips), None)
         return (self.validation.margins(logits) > 0).numpy()
-
-
-open_problem: Callable[[GraphTask, Goal, Setting], Problem] = GraphProblem

@@ -1,6 +1,6 @@
 """Image classification as a problem for the tuner."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -8,7 +8,7 @@ from random import Random
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .._models.batching import Batcher
 from .._reports.metrics import TRANSFER, WORST
@@ -20,7 +20,7 @@ from .._tasks.image.runner import Clock, ImageAttackRunner, gradient_at
 from .._tasks.image.task import DEFAULT_BUDGETS, ImageTask, read_norm
 from ..attacks.graph._flips import margins
 from ..attacks.image._protocol import ConfiguredImageAttack, Model
-from ..attacks.image._spaces import Ball
+from ..attacks.image._spaces import LINF, Ball
 from ..defences._target import EXACT, Target
 from . import _method
 from ._passes import differentiable, working_copy
@@ -34,24 +34,11 @@ CALIBRATION_IMAGES, BATCHES_IN_MEMORY = 4, 3
 Finds = dict[int, Tensor]  # attacked images, by their place in the part
 
 
-def prepare(request: Request, goal: Goal) -> Request:
-    """The default budget is the smallest of `evaluate`'s: hardly a model survives the others."""
-    smallest = DEFAULT_BUDGETS[read_norm(request.options.get("norm", "linf"))].partition(",")[0]
-    limit = request.limit or MOST_ROWS + (goal.holdout or 0)
-    return replace(request, limit=limit, options={"epsilon": smallest, **request.options})
-
-
-def row_keys(task: ImageTask) -> Iterator[Hashable]:
-    return map(partial(_digest, task), range(task.count))
-
-
 def _digest(task: ImageTask, position: int) -> int:
     return hash(task.case(position).pixels.numpy().tobytes())
 
 
-class ImageProblem:
-    network: nn.Module | None = None
-
+class ImageProblem(Problem):
     def __init__(self, task: ImageTask, goal: Goal, setting: Setting) -> None:
         self.task, self.goal, self.executor = task, goal, task.executor
         self.model = working_copy(task.classifier.model)
@@ -66,6 +53,18 @@ class ImageProblem:
         self.entered = self.revisits = 0
         self.changes: dict[str, Tensor] = {}  # by the model aimed at and the position
 
+    @staticmethod
+    def prepare(request: Request, goal: Goal) -> Request:
+        """The default is the smallest of `evaluate`'s budgets: few models survive the others."""
+        norm = read_norm(request.options.get("norm", LINF))
+        smallest = DEFAULT_BUDGETS[norm].partition(",")[0]
+        limit = request.limit or MOST_ROWS + (goal.holdout or 0)
+        return replace(request, limit=limit, options={"epsilon": smallest, **request.options})
+
+    @staticmethod
+    def row_keys(task: ImageTask) -> Iterator[Hashable]:
+        return map(partial(_digest, task), range(task.count))
+
     def _batch(self, positions: Sequence[int]) -> tuple[Tensor, Tensor]:
         cases, device = list(map(self.task.case, positions)), self.executor.device
         labels = torch.tensor([case.label for case in cases], device=device)
@@ -78,18 +77,15 @@ class ImageProblem:
     def calibrate(self) -> None:
         self.classify(self._batch(self.splits.fit[:CALIBRATION_IMAGES])[0])
 
-    def try_padding(self) -> None:
-        """Images have none."""
-
     def next_batch(self, step: int, rng: Random, growing: bool) -> Batch:
         positions, attacks = self._next_rows(growing), self.executor.plan.attacks
         images, labels = self._batch(positions)
         # Every gradient takes its turn, or the parameters would learn to spoil one of them.
         gradients: list[Gradient | None] = [*GRADIENTS, *[None] * (self.goal.attacker == WORST)]
         gradient = None if self.goal.attacker == TRANSFER else rng.choice(gradients)
-        configured, size = attacks[step % len(attacks)], self.task.window
+        attack, size = attacks[step % len(attacks)], self.task.window
         pieces = zip(in_parts(positions, size), images.split(size), labels.split(size), strict=True)
-        attacked = torch.cat([self._visit(configured, gradient, *piece, rng) for piece in pieces])
+        attacked = torch.cat([self._visit(attack, gradient, *piece, rng) for piece in pieces])
         clean = max(round(_method.CLEAN_SHARE * len(positions)), 1)
         return partial(self._margins, attacked, images[:clean], labels)
 
@@ -102,12 +98,12 @@ class ImageProblem:
         return [fit[turn % self.entered] for turn in range(start, start + min(size, self.entered))]
 
     def _visit(
-        self, configured: ConfiguredImageAttack, gradient: Gradient | None, 
+        self, attack: ConfiguredImageAttack, gradient: Gradient | None,
         positions: Sequence[int], images: Tensor, labels: Tensor, rng: Random,
     ) -> Tensor:  # fmt: skip
         """A few more steps from where the last visit ended; or the attack's own whole search."""
-        if configured.space is not None or configured.steps < 2:
-            return self._search(configured, gradient, images, labels, rng.getrandbits(32))
+        if attack.space is not None or attack.steps < 2:
+            return self._search(attack, gradient, images, labels, rng.getrandbits(32))
         keys = [f"{'current' if gradient else 'plain'} {position}" for position in positions]
         starts = self.ball.random(images, _generators(rng.getrandbits(32), len(images)))
         for row, key in enumerate(keys):
@@ -126,16 +122,12 @@ class ImageProblem:
 
     @torch.no_grad()
     def _search(
-        self,
-        configured: ConfiguredImageAttack,
-        gradient: Gradient | None,
-        images: Tensor,
-        labels: Tensor,
-        seed: int,
-    ) -> Tensor:
-        space = configured.space or self.ball
+        self, attack: ConfiguredImageAttack, gradient: Gradient | None,
+        images: Tensor, labels: Tensor, seed: int,
+    ) -> Tensor:  # fmt: skip
+        space = attack.space or self.ball
         runner = ImageAttackRunner(self._target(gradient), images, labels, space, {}, self.clock)
-        configured.search(runner, space, _generators(seed, len(images)))
+        attack.search(runner, space, _generators(seed, len(images)))
         return runner.best
 
     def _margins(self, attacked: Tensor, clean: Tensor, labels: Tensor) -> Margins:
@@ -166,11 +158,11 @@ class ImageProblem:
         images, labels = self._batch(self._parts[part])
         gradients = GRADIENTS if self.goal.attacker == WORST and not plain else (EXACT,)
         rows, found = np.flatnonzero(standing).tolist(), Finds()
-        for configured in self.executor.plan.attacks:
-            for gradient in gradients if configured.steps else (EXACT,):
+        for attack in self.executor.plan.attacks:
+            for gradient in gradients if attack.steps else (EXACT,):
                 if rows:
                     best = self._search(
-                        configured, gradient, images[rows], labels[rows], self.goal.seed + part
+                        attack, gradient, images[rows], labels[rows], self.goal.seed + part
                     )
                     found |= dict(zip(rows, best.cpu(), strict=True))
                     rows = list(compress(rows, self._right(best, labels[rows])))
@@ -190,6 +182,3 @@ class ImageProblem:
 
 def _generators(seed: int, count: int) -> list[np.random.Generator]:
     return [np.random.default_rng([seed, row]) for row in range(count)]
-
-
-open_problem: Callable[[ImageTask, Goal, Setting], Problem] = ImageProblem

@@ -24,9 +24,7 @@ PARAMETERS = {
     "temperature": Parameter(torch.exp, -2.0, 3.0, 0.05),
     "damping": Parameter(lambda x: x, -1.0, 2.0, 0.05),
     "output_gain": Parameter(lambda x: 1 + x, -1.0, 2.0, 0.05),
-    "delta": Parameter(
-        torch.exp, -3.0, 2.0, 0.05
-    ),  # Huber's, in units of the head's residual scale
+    "delta": Parameter(torch.exp, -3.0, 2.0, 0.05),  # Huber's, in the head's residual scales
     "step_size": Parameter(lambda x: x, 0.0, 1.0, 0.05),  # without this one, nothing is reweighted
 }
 # On text, fitted reweighting doubles the cost of a step and adds nothing to the worst case.
@@ -34,11 +32,11 @@ LEVERAGE = ("temperature", "damping", "output_gain")
 USUAL_PARAMETERS = {"text": LEVERAGE, "images": tuple(PARAMETERS), "graphs": tuple(PARAMETERS)}
 STEPS = 3  # of reweighting, while fitting
 
-# The descent
+# The fitting
 BETAS, LONGEST_GRADIENT = (0.9, 0.99), 1.0
 CLEAN_WEIGHT = 0.5
 FIRST_MARGIN, SCALE_RATE = 3.0, 0.05  # the usual margin as the loss first sees it; Adam's
-GROWING_SHARE = 0.6  # of the descent, in which each step takes new rows
+GROWING_SHARE = 0.6  # of the fitting, in which each step takes new rows
 SNAPSHOTS = 4
 
 # The pool of texts
@@ -52,7 +50,7 @@ PGD_STEPS, PGD_STRIDE = 2, 0.75  # at a visit; in radii
 
 # Graphs
 STEPS_BETWEEN_GRAPHS, GRAPHS_KEPT = 5, 6
-EDGE_STEPS = 15  # the most in an attack during the descent
+EDGE_STEPS = 15  # the most in an attack during the fitting
 
 # The choice
 CHOOSING_SHARE = 0.3  # of the minutes
@@ -79,5 +77,5 @@ def first_log_scale(attacked: Tensor, clean: Tensor) -> Tensor:
 
 
 def pace(done: float) -> float:
-    """The share of each rate to use, when this share of the descent is done."""
+    """The share of each rate to use, when this share of the fitting is done."""
     return min(1.0, 2 * (1 - done))

@@ -62,10 +62,10 @@ class Optimiser:
     def _take_step(self) -> bool:
         self.parameters.apply(self.parameters.config(self.values, self.parameters.whole()))
         rng, growing = Random(f"{self.goal.seed} {self.step}"), self.done < _method.GROWING_SHARE
-        next_batch = self.problem.next_batch(self.step, rng, growing)
-        if next_batch is None:
+        batch = self.problem.next_batch(self.step, rng, growing)
+        if batch is None:
             return False
-        for value, gradient in zip(self.fitted.values(), self._gradients(next_batch), strict=True):
+        for value, gradient in zip(self.fitted.values(), self._gradients(batch), strict=True):
             value.grad = gradient.nan_to_num(0.0, 0.0, 0.0)
         torch.nn.utils.clip_grad_norm_(self.values.values(), _method.LONGEST_GRADIENT)
         for name, group in zip(self.fitted, self.optimiser.param_groups, strict=True):
@@ -77,10 +77,10 @@ class Optimiser:
         return True
 
     @torch.enable_grad()
-    def _gradients(self, next_batch: Batch) -> tuple[Tensor, ...]:
+    def _gradients(self, batch: Batch) -> tuple[Tensor, ...]:
         values, log_scale = list(self.fitted.values()), self.fitted[SCALE]
         with self.parameters.learning(self.values):
-            margins = next_batch()
+            margins = batch()
             self._recent.append([float((each > 0).float().mean()) for each in margins])
             if not self.step:
                 log_scale.detach().fill_(float(_method.first_log_scale(*margins)))

@@ -23,7 +23,7 @@ from ._problem import Problem
 OFF = -1  # in place of a layer's steps: it stays plain
 DIGITS, LEAST_SCALE = 3, 1e-3
 
-Values = dict[str, Tensor]  # for each knob, the heads of all layers in a row
+Values = dict[str, Tensor]  # for each parameter, the heads of all layers in a row
 
 
 class FittedChoice(NamedTuple):

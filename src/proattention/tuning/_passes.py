@@ -20,14 +20,14 @@ def working_copy(model: nn.Module) -> nn.Module:
     """An undefended copy that shares the weights' memory, but can never change them."""
     shared: dict[int, Any] = {id(buffer): buffer for buffer in model.buffers()}
     shared |= {id(each): nn.Parameter(each.detach(), False) for each in model.parameters()}
-    twin = put_on(copy.deepcopy(model, shared), ()).eval()
-    linears = [module for module in twin.modules() if type(module) is nn.Linear]
+    frozen = put_on(copy.deepcopy(model, shared), ()).eval()
+    linears = [module for module in frozen.modules() if type(module) is nn.Linear]
     for linear in linears[:-1]:  # the last one gives the logits, which must not be rounded
         weight = linear.weight
         suits = weight.dtype == torch.float32 and weight.numel() >= LEAST_WEIGHTS
         if suits and "forward" not in vars(linear) and has_fast_bfloat16(weight.device):
             vars(linear)["forward"] = _Narrow(linear)
-    return twin
+    return frozen
 
 
 class _Narrow:

@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from .._reports.metrics import WORST
-from .._runs.task import Case, Meter
+from .._runs.task import Case, Meter, Tick
 from .._support.files import Record
 from .._tasks.text.cache import Asking
 from .._tasks.text.executor import side_by_side
@@ -27,7 +27,7 @@ class Entry:
     plain: FoundText  # against the plain model
     worst: FoundText  # the most harmful at the last visit
     visited: int = -1  # the step
-    candidates: EditSearch | None = field(default=None, repr=False)  # built at the first mutation
+    search: EditSearch | None = field(default=None, repr=False)  # built at the first mutation
 
     def to_json(self) -> list[Any]:
         finds = [[text, list(candidate.items())] for text, candidate in (self.plain, self.worst)]
@@ -50,12 +50,12 @@ class PoolExecutor:
     seed: int
 
     def __call__(
-        self, cases: Iterable[Case], window: int, meter: Meter, tick: Callable[[], None]
+        self, cases: Iterable[Case], window: int, meter: Meter, tick: Tick
     ) -> Iterator[Record]:
         return side_by_side({MODEL: self.target}, map(self._enter, cases), window, meter, tick)
 
     def _enter(self, case: Case) -> Asking[Record]:
-        """A row that the plain model has wrong, or that no attack can edit, teaches nothing."""
+        """A row that the plain model has wrong, or that no attack can edit, is of no use."""
         entries = []
         if (yield from score([case.input], case.label))[0] > 0:
             for attack in range(len(self.attacks)):
@@ -81,14 +81,11 @@ class PoolExecutor:
         """Replace the entry's worst text by one that harms this model more, if one turns up."""
         case, known = entry.case, dict([entry.worst])
         if entry.edits:
-            candidates = entry.candidates = entry.candidates or self._edit_search(
-                case, entry.attack
-            )
-            mutations = candidates.mutations(entry.worst.candidate, entry.edits, rng)
-            known |= {candidates.text(candidate): candidate for candidate in mutations}
+            search = entry.search = entry.search or self._edit_search(case, entry.attack)
+            mutations = search.mutations(entry.worst.candidate, entry.edits, rng)
+            known |= {search.text(candidate): candidate for candidate in mutations}
         else:
-            configured = self.attacks[entry.attack]
-            found, _ = yield from rerun(configured, case.input, case.label, rng)
+            found, _ = yield from rerun(self.attacks[entry.attack], case.input, case.label, rng)
             known[found.text] = found.candidate
         if self.attacker == WORST:
             known.setdefault(*entry.plain)

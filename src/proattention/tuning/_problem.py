@@ -1,7 +1,7 @@
-"""What the tuner needs from a domain. It knows nothing else about the inputs."""
+"""What the tuner needs from a kind of input. It knows nothing else about the inputs."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import asdict, dataclass
 from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from .._runs.checkpoints import Checkpoint
+from .._runs.request import Request
 from .._runs.task import Meter
 from .._support.files import Record
 
@@ -26,7 +27,12 @@ class Goal:
     descent_steps: int | None
     holdout: int | None
     seed: int
-    knobs: tuple[str, ...] = ()  # the fitted parameters' names, under their stored key
+    parameters: tuple[str, ...] = ()  # the names of those to fit
+
+    def to_dict(self) -> Record:
+        stored = asdict(self)
+        stored["knobs"] = stored.pop("parameters")
+        return stored
 
 
 class Setting(NamedTuple):
@@ -54,15 +60,20 @@ class Problem(Protocol):
     """Rows, attacks and a working copy of the model, whose defence the tuner keeps changing."""
 
     counts: Record  # of the rows: "fit", "validation", "held_out" and "duplicates"
-    used: frozenset[Hashable]  # the first two kinds, by the adapter's `row_keys`
+    used: frozenset[Hashable]  # the first two kinds, by their `row_keys`
     parts: int  # the validation rows come in this many parts
+    model: nn.Module
+    network: nn.Module | None = None  # the plain model, if it had to be trained first
 
-    @property
-    def model(self) -> nn.Module: ...
+    def __init__(self, task: Any, goal: Goal, setting: Setting) -> None: ...
 
-    @property
-    def network(self) -> nn.Module | None:
-        """The plain model, if it had to be trained first."""
+    @staticmethod
+    def prepare(request: Request, goal: Goal) -> Request:
+        """The request with the tuner's own defaults."""
+
+    @staticmethod
+    def row_keys(task: Any) -> Iterable[Hashable]:
+        """A key for each row that a task evaluates. Duplicates have the same."""
 
     def calibrate(self) -> None:
         """Run the model on a few clean rows for fitting."""

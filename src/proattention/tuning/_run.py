@@ -1,14 +1,13 @@
 """A whole run: fit, choose, save the settings, and measure them on the held-out rows."""
 
-import importlib
+import pkgutil
 import time
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -34,39 +33,50 @@ from ._problem import Goal, Problem, Setting
 from ._selection import Selection, import_optuna
 
 PLAIN_ATTENTION = Config(Huber(), steps=0)
-# Each has `prepare(request, goal)`, `open_problem` and `row_keys(task)`, and may need an extra.
-ADAPTERS = {TEXT: "._text", IMAGES: "._images", GRAPHS: "._graphs"}
+# Each is imported on demand, as it may need an extra.
+PROBLEMS = {
+    TEXT: "_text:TextProblem",
+    IMAGES: "_images:ImageProblem",
+    GRAPHS: "_graphs:GraphProblem",
+}
 
 
 def run(request: Request, goal: Goal, report: bool, ray: str | None, shown: bool) -> TunedConfig:
-    domain = recognise(request.model, request.data, request.attacks)
-    if domain not in ADAPTERS:
+    kind = recognise(request.model, request.data, request.attacks)
+    if kind not in PROBLEMS:
         raise InputError(
             "tune is for classifiers of texts, images and graphs, and cannot tune a model that "
             "generates text. Use evaluate to compare settings for it."
         )
     import_optuna()
-    adapter = importlib.import_module(ADAPTERS[domain], __package__)
-    goal = replace(goal, knobs=_method.USUAL_PARAMETERS[domain])
-    request = adapter.prepare(replace(request, defence=DefenceChoice.of(PLAIN_ATTENTION)), goal)
+    problem_type = pkgutil.resolve_name(f"{__package__}.{PROBLEMS[kind]}")
+    goal = replace(goal, parameters=_method.USUAL_PARAMETERS[kind])
+    request = replace(request, defence=DefenceChoice.of(PLAIN_ATTENTION))
+    request = problem_type.prepare(request, goal)
     setting = Setting(ray, Meter(), Progress(shown))
     with ExitStack() as tidy, torch.inference_mode(False):
         out = request.out or temporary_folder(tidy)
-        tuned = _run_in(out, replace(request, out=out), adapter, goal, setting, report)
+        tuned = _run_in(out, replace(request, out=out), problem_type, goal, setting, report)
         if tuned.report is not None:  # it reads its examples from there
             weakref.finalize(tuned.report, tidy.pop_all().close)
     return tuned
 
 
 def _run_in(
-    out: Path, request: Request, adapter: Any, goal: Goal, setting: Setting, report: bool
+    out: Path,
+    request: Request,
+    problem_type: type[Problem],
+    goal: Goal,
+    setting: Setting,
+    report: bool,
 ) -> TunedConfig:
     with ExitStack() as held:
         with open_task(request) as task:
             if not task.settings["attacks"]:
                 raise InputError("tuning needs an attack to tune against, so not 'none'")
-            problem = adapter.open_problem(task, goal, setting)
-            folder = held.enter_context(open_folder(out, _identity(task, goal)))
+            problem = problem_type(task, goal, setting)
+            identity = {"command": "tune"} | task.identity | goal.to_dict()
+            folder = held.enter_context(open_folder(out, identity))
             choice = folder.choice() or _choose(problem, task, goal, setting, folder)
             network, used = problem.network, problem.used
             del problem, task  # they hold copies of the model
@@ -79,7 +89,7 @@ def _run_in(
             request, defence=DefenceChoice.of(config), limit=tuning["rows"]["held_out"]
         )
         with open_task(closing_run) as task:
-            if not used.isdisjoint(adapter.row_keys(task)):
+            if not used.isdisjoint(problem_type.row_keys(task)):
                 raise InputError(
                     "the data changed during the run, so the report would include rows that the "
                     "settings were fitted to. Put it back as it was, and run the same call again."
@@ -89,15 +99,11 @@ def _run_in(
         return conclude(config, tuning, found, network)
 
 
-def _identity(task: Task, goal: Goal) -> Record:
-    return {"command": "tune"} | task.identity | asdict(goal)
-
-
 def _choose(problem: Problem, task: Task, goal: Goal, setting: Setting, folder: Folder) -> Record:
     say = setting.progress.say
     for note in _notes(task.notes, problem.counts):
         say(sentence(note))
-    parameters = Parameters(problem, goal.knobs)
+    parameters = Parameters(problem, goal.parameters)
     optimiser = Optimiser(problem, parameters, goal, setting)
     if (saved := folder.state()) is not None:
         optimiser.load(saved)
@@ -107,12 +113,10 @@ def _choose(problem: Problem, task: Task, goal: Goal, setting: Setting, folder: 
     config, validation, start = PLAIN_ATTENTION, None, time.monotonic()
     if optimiser.snapshots:
         say("Choosing among the fitted settings on the validation rows.")
-        fixed = _method.FIXED.get(task.settings["task"], ())
-        chosen, validation = Selection(problem, parameters, optimiser.snapshots, goal, setting).run(
-            fixed
-        )
+        selection = Selection(problem, parameters, optimiser.snapshots, goal, setting)
+        chosen, validation = selection.run(_method.FIXED.get(task.name, ()))
         config = chosen or config
-    tuning = asdict(goal) | {
+    tuning = goal.to_dict() | {
         "knobs": parameters.names,
         "rows": problem.counts,
         "steps_taken": optimiser.step,
@@ -126,8 +130,7 @@ def _choose(problem: Problem, task: Task, goal: Goal, setting: Setting, folder: 
 
 def _notes(notes: Sequence[Finding], counts: Record) -> list[Finding]:
     """The task's own, less those about its stand-in defence and its sample."""
-    kept = [
-        note for note in notes if note.code not in ("defence", "defence_with_back_end", "sample")
-    ]
+    misleading = ("defence", "defence_with_back_end", "sample")
+    kept = [note for note in notes if note.code not in misleading]
     repeats = [Finding("duplicates", count=counts["duplicates"])] * bool(counts["duplicates"])
     return [*kept, Finding("tuning_rows", **counts), *repeats]

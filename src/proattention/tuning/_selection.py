@@ -88,7 +88,7 @@ class Selection:
         return (time.monotonic() - self._start) / self._seconds
 
     @contextmanager
-    def _wearing(self, choice: Candidate) -> Iterator[None]:
+    def _applied(self, choice: Candidate) -> Iterator[None]:
         self.setting.tick()
         if choice is None:
             with disabled(self.problem.model):
@@ -105,14 +105,14 @@ class Selection:
     def _measure_plain(self) -> None:
         """This decides how many rows there is time for."""
         rows = self._clean[None] = []
-        with self._wearing(None):
+        with self._applied(None):
             for part in range(self.problem.parts):
                 if not part or self._spent() < CLEAN_BY:
                     rows.append(self.problem.clean(part))
 
     def _right(self, choice: Candidate) -> list[np.ndarray]:
         if choice not in self._clean:
-            with self._wearing(choice):
+            with self._applied(choice):
                 self._clean[choice] = list(map(self.problem.clean, range(len(self._clean[None]))))
         return self._clean[choice]
 
@@ -125,7 +125,7 @@ class Selection:
         if choice is not None and self.goal.attacker == TRANSFER:
             return
         standing = self._right(choice)[part]
-        with self._wearing(choice):
+        with self._applied(choice):
             if self.goal.attacker == WORST:
                 standing = self.problem.survivors(part, standing, self._pooled(part))
             found = self.problem.attack(part, standing, plain=choice is None)
@@ -137,7 +137,7 @@ class Selection:
     def _survivors(self, choice: Candidate) -> np.ndarray:
         own = self._finds.get(choice) if self.goal.attacker == DIRECT else None
         right = self._right(choice)[: len(self._finds[None])]
-        with self._wearing(choice):
+        with self._applied(choice):
             parts = [
                 self.problem.survivors(part, rows, [own[part]] if own else self._pooled(part))
                 for part, rows in enumerate(right)
@@ -158,19 +158,19 @@ class Selection:
             sampler = optuna.samplers.TPESampler(
                 seed=self.goal.seed % 2**32, n_startup_trials=len(starts), multivariate=True
             )
-            task = optuna.create_study(direction="maximize", sampler=sampler)
+            search = optuna.create_study(direction="maximize", sampler=sampler)
             for start in starts:
                 steps = {f"layer {index}": each for index, each in enumerate(start.steps)}
-                task.enqueue_trial(
+                search.enqueue_trial(
                     {"snapshot": start.snapshot, "tenths": round(10 * start.kept)} | steps
                 )
             for _ in range(len(starts) + _method.TRIALS):
                 if worths and self._spent() > TRIALS_BY:
                     break
-                choice = self._suggested(trial := task.ask())
+                choice = self._suggested(trial := search.ask())
                 if choice not in worths:
                     worths[choice] = self._worth(choice) if choice.cost else -2.0
-                task.tell(trial, worths[choice])
+                search.tell(trial, worths[choice])
         better = [choice for choice, worth in worths.items() if worth > max(worths[first], 0)]
         return sorted(better, key=worths.__getitem__, reverse=True)
 

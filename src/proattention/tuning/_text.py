@@ -1,7 +1,7 @@
 """Text classification as a problem for the tuner."""
 
 import copy
-from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,6 @@ from random import Random
 
 import numpy as np
 import torch
-from torch import nn
 
 from .._models.batching import Batcher
 from .._models.text import TextClassifier
@@ -43,23 +42,13 @@ STALEST = 4  # batches' worth of entries, among which a batch of like length is 
 Finds = dict[int, list[Texts]]  # by the row's position
 
 
-def prepare(request: Request, goal: Goal) -> Request:
-    return replace(request, limit=request.limit or MOST_ROWS + (goal.holdout or 0))
-
-
-def row_keys(task: TextTask) -> Iterator[Hashable]:
-    return map(partial(_wording, task), range(task.count))
-
-
 def _wording(task: TextTask, position: int) -> tuple[str, ...]:
     """The same for rows that differ only in case, spacing or punctuation."""
     texts = task.case(position).input
     return tuple(" ".join(WORD.findall(text.casefold())) or text for text in texts)
 
 
-class TextProblem:
-    network: nn.Module | None = None
-
+class TextProblem(Problem):
     def __init__(self, task: TextTask, goal: Goal, setting: Setting) -> None:
         self.task, self.goal, self.setting = task, goal, setting
         given = task.classifier
@@ -82,6 +71,14 @@ class TextProblem:
         self.pool: list[Entry] = []
         self.entered = 0  # rows for fitting that have had their first search
         self._arrivals: Generator[list[Record], None, None] | None = None
+
+    @staticmethod
+    def prepare(request: Request, goal: Goal) -> Request:
+        return replace(request, limit=request.limit or MOST_ROWS + (goal.holdout or 0))
+
+    @staticmethod
+    def row_keys(task: TextTask) -> Iterator[Hashable]:
+        return map(partial(_wording, task), range(task.count))
 
     def calibrate(self) -> None:
         self.classify([self.task.case(each).input for each in self.splits.fit[:CALIBRATION_ROWS]])
@@ -112,7 +109,7 @@ class TextProblem:
                 return
 
     def _first_searches(self, positions: list[int]) -> Generator[list[Record], None, None]:
-        """A batch at a time and in order. A cluster works ahead while the descent goes on."""
+        """A batch at a time and in order. A cluster works ahead while the fitting goes on."""
         ray, meter, progress = self.setting
         size = max(_method.BATCH // len(self.plain.attacks), 1)
         batches = in_parts(positions, size)
@@ -193,6 +190,3 @@ class TextProblem:
 
 def _length(entry: Entry) -> int:
     return sum(map(len, entry.case.input))
-
-
-open_problem: Callable[[TextTask, Goal, Setting], Problem] = TextProblem

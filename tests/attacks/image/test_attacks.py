@@ -25,11 +25,11 @@ def linear(images, weights=WEIGHTS, lead=1000):
 
 def run(search, space, model=linear, images=GREY, others=None):
     labels = torch.zeros(len(images), dtype=torch.long)
-    referee = ImageAttackRunner(
+    runner = ImageAttackRunner(
         model, images, labels, space, others or {}, Clock(Meter(), lambda: None)
     )
-    search(referee, space, [np.random.default_rng(row) for row in range(len(images))])
-    return referee
+    search(runner, space, [np.random.default_rng(row) for row in range(len(images))])
+    return runner
 
 
 @pytest.mark.parametrize("ball", [Ball(0.1), Ball(0.5, "l2")], ids=["linf", "l2"])
@@ -44,11 +44,11 @@ def run(search, space, model=linear, images=GREY, others=None):
     ids=["fgsm", "pgd", "apgd", "square"],
 )
 def test_attacks_come_near_the_optimum_within_the_budget(search, share, ball):
-    referee = run(search, ball)
+    runner = run(search, ball)
     optimum = ball.radius * WEIGHTS.flatten().norm(1 if ball.norm == "linf" else 2)
-    assert (linear(referee.best)[:, 1] >= share * optimum).all()
-    assert (ball.size(referee.best - GREY) <= ball.radius + 1e-6).all()
-    assert not referee.clipped.any()
+    assert (linear(runner.best)[:, 1] >= share * optimum).all()
+    assert (ball.size(runner.best - GREY) <= ball.radius + 1e-6).all()
+    assert not runner.clipped.any()
 
 
 def test_apgd_shortens_its_steps_to_reach_a_peak_inside_the_ball():
@@ -81,23 +81,23 @@ def test_a_patch_goes_where_it_harms_most_and_nowhere_else():
     weights = WEIGHTS.clone()
     weights[:, 4:, 8:] *= 10
     search = partial(patch, steps=10, restarts=2)
-    referee = run(search, OnePatch(4), partial(linear, weights=weights))
+    runner = run(search, OnePatch(4), partial(linear, weights=weights))
     expected = GREY.clone()
     expected[:, :, 4:, 8:] = weights[:, 4:, 8:] > 0
-    torch.testing.assert_close(referee.best, expected)
-    assert not referee.clipped.any()
+    torch.testing.assert_close(runner.best, expected)
+    assert not runner.clipped.any()
 
 
 @pytest.mark.parametrize("space", [Ball(0.1), Ball(0.5, "l2"), OnePatch(3)])
 @pytest.mark.parametrize("wild", [9.0, float("inf"), float("nan")])
-def test_the_referee_holds_any_image_to_the_limits(space, wild):
+def test_the_runner_holds_any_image_to_the_limits(space, wild):
     images = torch.rand(4, 3, 8, 12)
-    referee = run(
+    runner = run(
         lambda victim, *_: victim.loss(wild * WEIGHTS.expand_as(images)), space, images=images
     )
-    change = referee.best - images
-    assert referee.clipped.all()
-    assert 0 <= referee.best.min() <= referee.best.max() <= 1
+    change = runner.best - images
+    assert runner.clipped.all()
+    assert 0 <= runner.best.min() <= runner.best.max() <= 1
     if isinstance(space, Ball):
         assert (space.size(change) <= space.radius + 1e-6).all()
     else:
@@ -108,10 +108,10 @@ def test_an_example_is_attacked_until_it_fools_every_model_that_still_matters():
     weak, strong = (partial(linear, lead=lead) for lead in (1, 15))
     watched = torch.tensor([True, True, False, False])
     search = partial(pgd, steps=40, noisy=False)
-    referee = run(search, Ball(0.1), weak, others={"strong": (strong, watched)})
-    assert referee.won.all()
-    assert strong(referee.best).argmax(1).tolist() == [1, 1, 0, 0]
-    assert referee.queries[2] == 2 < referee.queries[0] < 40
+    runner = run(search, Ball(0.1), weak, others={"strong": (strong, watched)})
+    assert runner.won.all()
+    assert strong(runner.best).argmax(1).tolist() == [1, 1, 0, 0]
+    assert runner.queries[2] == 2 < runner.queries[0] < 40
 
 
 @pytest.mark.parametrize("channels", [1, 3])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from proattention._reports.budgets import Budget
 from proattention._reports.intervals import mean_interval, wilson
 from proattention._reports.metrics import Layout
 from proattention._tasks.graph.metrics import GraphMetrics, SplitResult
@@ -28,11 +29,11 @@ def test_the_worst_case_is_one_graph_and_may_come_from_any_model_or_smaller_budg
         found(0.3, "plain", [0, 0, 0, 0], [0, 0, 0, 0]),
     ]
     split = SplitResult(NODES[:4], np.ones(4), found(0, "", [1] * 4, [1] * 4), graphs)
-    layout = Layout("", ["a", "b"], ["plain", "robust"], ["pgd"])
-    tally = GraphMetrics(layout, [split], COUPLES[:, :2], 0.2)
-    assert [tally.correct("robust", key) for key in ("pgd", "pgd/transfer", "worst")] == [3, 2, 2]
-    assert tally.correct("plain", "worst") == 1
-    assert tally.gain("robust", "worst")["gain"] == 0.25
+    layout = Layout(["a", "b"], ["plain", "robust"], ["pgd"])
+    metrics = GraphMetrics(layout, [split], COUPLES[:, :2], Budget(0.2, "20%"))
+    assert [metrics.correct("robust", key) for key in ("pgd", "pgd/transfer", "worst")] == [3, 2, 2]
+    assert metrics.correct("plain", "worst") == 1
+    assert metrics.gain("robust", "worst")["gain"] == 0.25
 
 
 def test_testing_the_same_nodes_again_does_not_narrow_the_interval():

@@ -4,10 +4,10 @@ from torch import nn
 from torch_geometric.nn import GAT, MLP, GATConv, GCNConv, SAGEConv, Sequential
 
 import proattention as pa
-from proattention._models import graph as _views
 from proattention._models.networks import NETWORKS
 from proattention._ops import sparse
 from proattention._support.errors import InputError
+from proattention._tasks.graph import checks
 from tests.evaluation.graph.samples import NODES, Net, fitted, run, small_graph
 
 
@@ -97,7 +97,7 @@ def test_a_layer_without_edge_weights_needs_the_search_without_gradients():
 
 
 def test_a_model_that_prunes_unlikely_edges_is_still_attacked(monkeypatch):
-    monkeypatch.setattr(_views, "_PROBES", 5)  # so that none is a real edge
+    monkeypatch.setattr(checks, "_PROBES", 5)  # so that none is a real edge
     report = run(fitted(Prunes), baselines={"rival": fitted(Prunes)}, attack_steps=2)
     efforts = {row["defence"]: row["queries"] for row in report.results if row["attack"] == "pgd"}
     assert efforts["rival"] > 0
@@ -105,9 +105,9 @@ def test_a_model_that_prunes_unlikely_edges_is_still_attacked(monkeypatch):
 
 
 def test_rivals_of_your_own():
-    rivals = {"twin": fitted(), "blind": NETWORKS["mlp"](80, 4)}
+    rivals = {"same": fitted(), "blind": NETWORKS["mlp"](80, 4)}
     report = run(fitted(), baselines=rivals, attack_steps=1)
-    assert report.accuracy("pgd", "twin", budget=0.1) == report.accuracy("pgd", "plain", budget=0.1)
+    assert report.accuracy("pgd", "same", budget=0.1) == report.accuracy("pgd", "plain", budget=0.1)
     assert report.accuracy("worst", "blind", budget=0.1) == report.accuracy("clean", "blind")
 
 

@@ -12,8 +12,9 @@ import proattention as pa
 from proattention._models.networks import NETWORKS
 from proattention._support.errors import InputError
 from proattention._tasks.graph import training as _training
-from proattention._tasks.graph import trial as _contest
-from proattention.attacks.graph import _named as _menu
+from proattention._tasks.graph import trial
+from proattention.attacks import _registry
+from proattention.attacks.graph._named import EdgeAttack
 from tests.evaluation.graph.samples import NODES, fitted, run, small_graph
 
 OPTIONS = {"epsilon": ["10%", 0.3], "splits": 2, "baselines": "gcn", "attack_steps": 2}
@@ -111,12 +112,12 @@ def test_weights_left_by_another_seed_are_not_loaded(finished, tmp_path):
 
 
 def test_work_survives_the_trip_to_a_worker(monkeypatch):
-    expected, work = run(fitted(), attack_steps=1), _contest.Contests.__call__
+    expected, work = run(fitted(), attack_steps=1), trial.GraphExecutor.__call__
 
     def remotely(self, cases, *rest):
         return work(*pickle.loads(pickle.dumps((self, list(cases)))), *rest)
 
-    monkeypatch.setattr(_contest.Contests, "__call__", remotely)
+    monkeypatch.setattr(trial.GraphExecutor, "__call__", remotely)
     assert run(fitted(), attack_steps=1).results == expected.results
 
 
@@ -126,12 +127,14 @@ def test_work_survives_the_trip_to_a_worker(monkeypatch):
      torch.tensor([NODES**2 + 1]), torch.tensor([-1]), torch.tensor([1.0]), None],
 )  # fmt: skip
 def test_the_harness_rejects_flips_outside_the_budget(flips):
-    assert not _contest.is_allowed(flips, NODES, budget=5)
+    assert not trial.is_allowed(flips, NODES, budget=5)
 
 
 def test_a_cheating_attack_does_not_count(monkeypatch):
-    cheat = _menu.EdgeAttack("random", lambda _: torch.arange(1, NODES), adapts=False)
-    monkeypatch.setitem(_menu.ATTACKS, "random", cheat)
+    cheat = EdgeAttack("random", lambda _: torch.arange(1, NODES), adapts=False)
+    monkeypatch.setattr(
+        _registry, "ATTACKS", [_registry.AttackSpec("graphs", "random", lambda _: cheat)]
+    )
     report = run(fitted(), attacks="random")
     assert report.accuracy("worst", budget=0.1) == report.accuracy("clean")
     assert any("outside its budget" in warning for warning in report.warnings)

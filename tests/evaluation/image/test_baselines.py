@@ -1,5 +1,4 @@
 import pickle
-from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -8,11 +7,12 @@ import transformers
 
 import proattention as pa
 from proattention import _rivals
+from proattention._reports.sentences import sentence
 from proattention._runs.request import Request
-from proattention._tasks.registry import open_study
-from proattention.defences._target import afresh
+from proattention._tasks.registry import open_task
+from proattention.defences._registry import DefenceChoice
+from proattention.defences._target import afresh, gradients_of
 from tests.evaluation.image import fakes
-from tests.evaluation.test_baselines import column
 from tests.rivals.models import build
 
 PIXELS = fakes.photos(2)[0]
@@ -24,18 +24,26 @@ def vit(rival=None, names=fakes.COLOURS, side=8, mean=0.5):
     return model, transformers.ViTImageProcessorPil(size=size, image_mean=[mean] * 3)
 
 
-@contextmanager
-def study_of(baselines):
+def column(report, defence):
+    return [row | {"defence": None} for row in report.results if row["defence"] == defence]
+
+
+def task_of(baselines):
     model, processor = vit()
-    options = {"processor": processor}
-    request = Request(model, fakes.photos(), "pgd", baselines, "l1", {}, None, 0, 2, None, options)
-    with open_study(request) as study:
-        yield study
+    defence, options = DefenceChoice.of(penalty="l1"), {"processor": processor}
+    return open_task(
+        Request(model, fakes.photos(), "pgd", baselines, defence, batch_size=2, options=options)
+    )
 
 
-def gradient(view):
+def on_a_worker(task, name):
+    """One model of the task, once for each of its gradients."""
+    return gradients_of(pickle.loads(pickle.dumps(task.executor)).targets[name])
+
+
+def gradient(target):
     pixels = PIXELS.clone().requires_grad_()
-    return torch.autograd.grad(view(pixels)[:, 0].sum(), pixels)[0]
+    return torch.autograd.grad(target(pixels)[:, 0].sum(), pixels)[0]
 
 
 def test_settings_and_modules_are_attacked_like_the_models_that_they_equal():
@@ -53,10 +61,10 @@ def test_the_other_gradients_are_skipped_only_if_no_layer_reweights():
         "none": pa.Config("l1", steps=0, temperature=2, damping=0.5),
         "one": pa.Config("l1", steps=0, overrides={0: {"steps": 1}}),
     }
-    with study_of(baselines) as study:
-        views = study.work.views
-    assert [len(views[name]) for name in baselines] == [1, 3]
-    exact = views["none"]["exact"]
+    with task_of(baselines) as task:
+        targets = {name: gradients_of(task.executor.targets[name]) for name in baselines}
+    assert [len(targets[name]) for name in baselines] == [1, 3]
+    exact = targets["none"]["exact"]
     for mode in ("detached", "plain"):
         assert torch.equal(gradient(replace(exact, gradient=mode)), gradient(exact))
 
@@ -66,33 +74,31 @@ def test_a_saved_model_brings_its_own_size_normalisation_classes_and_pooling(tmp
     for part in (pa.robustify(model, "l1"), processor):
         part.save_pretrained(tmp_path)
     small = torch.nn.functional.interpolate(PIXELS, (4, 4), mode="bilinear", antialias=True)
-    with study_of({"other": tmp_path}) as study:
-        views = pickle.loads(pickle.dumps(study.work)).views["other"]
-    assert list(views) == ["exact", "detached", "plain"]
+    with task_of({"other": tmp_path}) as task:
+        targets = on_a_worker(task, "other")
+    assert list(targets) == ["exact", "detached", "plain"]
     expected = model((small - 0.2) / 0.5).logits.flip(1)
-    torch.testing.assert_close(views["exact"](PIXELS), expected, atol=1e-4, rtol=0)
-    assert "token-aware pooling and l1" in study.settings["baselines"]["other"]["summary"]
-    assert any("4x4 pixels" in text for text in study.warnings)
+    torch.testing.assert_close(targets["exact"](PIXELS), expected, atol=1e-4, rtol=0)
+    assert "token-aware pooling and l1" in task.settings["baselines"]["other"]["summary"]
+    assert any("4x4 pixels" in sentence(finding) for finding in task.findings)
 
 
 @pytest.mark.parametrize("name", sorted(set(_rivals.ATTENTIONS) - {"median-of-means"}))
 def test_gradients_go_through_the_rival_itself(name):
-    with study_of(name) as study:
-        view = pickle.loads(pickle.dumps(study.work)).views[name]["exact"]
+    with task_of(name) as task:
+        target = on_a_worker(task, name)["exact"]
     model = vit(name)[0]
     expected = gradient(lambda pixels: model(2 * pixels - 1).logits)
-    torch.testing.assert_close(gradient(view), expected, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(gradient(target), expected, atol=1e-3, rtol=1e-3)
 
 
 def test_a_random_attention_also_meets_averaged_gradients_and_a_fixed_draw():
-    with study_of("median-of-means") as study:
-        exact, averaged, fixed = (
-            pickle.loads(pickle.dumps(study.work)).views["median-of-means"].values()
-        )
+    with task_of("median-of-means") as task:
+        exact, averaged, fixed = on_a_worker(task, "median-of-means").values()
     assert torch.equal(averaged(PIXELS), exact(PIXELS))
     assert not torch.allclose(gradient(averaged), gradient(exact))
     assert not torch.allclose(afresh(exact)(PIXELS), exact(PIXELS))
-    steps = [(view(PIXELS + 1e-6) - view(PIXELS)).abs().max() for view in (fixed, exact)]
+    steps = [(target(PIXELS + 1e-6) - target(PIXELS)).abs().max() for target in (fixed, exact)]
     assert steps[0] < 1e-3 < steps[1]
 
 

@@ -15,7 +15,7 @@ import proattention as pa
 from proattention._models.preparation import prepare_for
 from proattention._runs.request import Request
 from proattention._runs.task import Meter
-from proattention._tasks.registry import open_study
+from proattention._tasks.registry import open_task
 from proattention.cli import main
 from tests.evaluation import fakes as text_fakes
 from tests.evaluation.image import fakes
@@ -91,11 +91,9 @@ def test_a_timm_model_is_loaded_by_name(tmp_path):
 def test_the_work_can_be_sent_to_a_clusters_workers():
     processor = transformers.ViTImageProcessorPil(size=SMALL)
     options = {"processor": processor, "epsilon": 0.5}
-    asked = Request(
-        vit(), fakes.photos(2), "fgsm", "scrambled", None, {}, None, 0, 1, None, options
-    )
-    with open_study(asked) as study:
-        here = study.work, [study.case(0)]
+    asked = Request(vit(), fakes.photos(2), "fgsm", "scrambled", batch_size=1, options=options)
+    with open_task(asked) as task:
+        here = task.executor, [task.case(0)]
         there = pickle.loads(pickle.dumps(here))
         records = [list(work(cases, 1, Meter(), lambda: None)) for work, cases in (here, there)]
     assert records[0] == records[1]
@@ -169,7 +167,7 @@ def test_every_bundled_photo_is_readable_and_credited():
     assert all(row["author"] and "flickr.com" in row["source"] for row in rows)
 
 
-@pytest.mark.slow
+@pytest.mark.hub
 def test_the_demo_breaks_a_real_vision_transformer(run):
     status, _, _ = run("demo --images --limit 1 --out demo")
     report = pa.Report.load("demo")

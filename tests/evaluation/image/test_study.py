@@ -10,6 +10,7 @@ from proattention._adapters.layer import layer_of
 from proattention._models.image import ImageClassifier
 from proattention._runs.folder import Store
 from proattention._tasks.image import plan as _plan
+from proattention.defences._target import Target, gradients_of
 from tests.evaluation.image import fakes
 from tests.evaluation.image.fakes import evaluate
 
@@ -121,7 +122,7 @@ def test_a_patch_that_a_broken_gradient_misleads_is_flagged_and_searched_harder(
     report = evaluate("patch", fakes.photos(6, leads=(12, 12, 40)), **options)
     assert report.accuracy("patch", "scrambled") > report.accuracy("worst", "scrambled")
     assert any(text.startswith("Transfer beats the direct attack") for text in report.warnings)
-    assert any(text.startswith("Stronger searches") for text in report.warnings)
+    assert any(text.startswith("Stronger search and") for text in report.warnings)
     assert "optimistic" in report.headline
     *_, survivor = report.examples()
     assert "patch-margin" in {attempt["attack"] for attempt in survivor["attempts"]}
@@ -163,10 +164,11 @@ def test_the_other_gradients_expose_a_defence_whose_exact_one_misleads():
     assert "other gradients" in failed(report, "robust")
 
 
-def test_the_three_views_share_their_answers_and_differ_in_their_gradients():
+def test_the_three_gradients_come_with_the_same_answers_and_differ():
     model = pa.robustify(fakes.Colours().eval(), pa.L1(), gradient="plain")
     pixels = torch.rand(1, 3, 8, 8, requires_grad=True)
-    logits = [ImageClassifier(model, None, mode)(pixels) for mode in ("exact", "detached", "plain")]
+    targets = gradients_of(Target("images", model, ImageClassifier(model, None)))
+    logits = [targets[mode](pixels) for mode in ("exact", "detached", "plain")]
     exact, detached, plain = (torch.autograd.grad(each[0, 0], pixels)[0] for each in logits)
     torch.testing.assert_close(logits[0], logits[2])
     assert not any(
@@ -266,7 +268,7 @@ def test_a_bare_module_needs_one_size(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"attacks": "textfooler"}, "for images; choose from fgsm"),
+        ({"attacks": "textfooler"}, "for images; choose from pgd, fgsm"),
         ({"epsilon": 4}, "did you mean 4/255"),
         ({"epsilon": "1/0"}, "a number above 0"),
         ({"epsilon": "0,03"}, "decimal point"),

@@ -1,8 +1,8 @@
 import pytest
 
-from proattention._tasks.quality import measures as _measures
+from proattention._tasks.quality import measures
 
 
 @pytest.fixture(autouse=True)
 def _brief_timings(monkeypatch):
-    monkeypatch.setattr(_measures, "TIMED_TOKENS", 1)
+    monkeypatch.setattr(measures, "TIMED_TOKENS", 1)

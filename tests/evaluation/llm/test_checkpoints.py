@@ -1,6 +1,7 @@
 """Real language models with the default defence."""
 
 import json
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -10,9 +11,10 @@ import proattention as pa
 from benchmarks.llms.default import DECODERS, SENTENCE, shifts_left
 from proattention._loading.models import open_generator
 from proattention._models.batching import Batcher
-from proattention._models.language import LanguageModel
+from proattention._models.language import LanguageModel, Responder
 from proattention._tasks.quality.data import read_passages
 from proattention._tasks.quality.measures import on_text
+from proattention.defences._target import Target
 from tests.adapters.models import close, differs
 from tests.test_docs import fragment_in
 
@@ -46,14 +48,17 @@ def test_cached_decoding_matches_one_full_pass(lm):
     pair = prompt, cached.sequences[0, len(prompt) :].tolist()
     stepwise = torch.cat(cached.logits).log_softmax(-1)
     close(stepwise, lm.predict([pair])[0], 1e-3)
-    assert differs(stepwise, lm.plain.predict([pair])[0])
+    with pa.disabled(lm.model):
+        assert differs(stepwise, lm.predict([pair])[0])
 
 
 @slow
 @pytest.mark.parametrize("name", [*DECODERS, T5])
 def test_the_default_costs_at_most_3_percent_perplexity(name):
     lm = defended(name)
-    figures = {row["measure"]: row for row in on_text(lm.both, read_passages(lm, None)[::2])}
+    robust = Target("chat", lm.model, Responder(lm, 1))
+    both = {"plain": replace(robust, paused=True), "robust": robust}
+    figures = {row["measure"]: row for row in on_text(both, read_passages(lm, None)[::2])}
     assert figures["perplexity_change"]["value"] < 0.03
 
 
@@ -91,6 +96,8 @@ def test_lm_eval_measures_the_defended_model(tmp_path, monkeypatch):
         for name in ("plain", "robust")
     )
     lm = defended(CHAT)
-    ours = [each.score([row["question"]], [" Paris"])[0] for each in (lm.plain, lm)]
-    assert [plain, robust] == pytest.approx(ours, abs=1e-4)
+    score = partial(lm.score, [row["question"]], [" Paris"])
+    assert robust == pytest.approx(score()[0], abs=1e-4)
+    with pa.disabled(lm.model):
+        assert plain == pytest.approx(score()[0], abs=1e-4)
     assert abs(robust - plain) > 1e-3

@@ -4,9 +4,9 @@ import torch
 
 import proattention as pa
 from proattention._models.verbalizer import Verbalizer
-from proattention._runs.options import RULES
+from proattention._runs.options import LANGUAGE, RULES
 from proattention._support.kinds import TEXT
-from proattention._tasks.registry import LANGUAGE_MODELS, recognise
+from proattention._tasks.registry import recognise
 from tests.adapters.models import tiny
 from tests.evaluation.llm.generators import SPACED, TEMPLATE, generator, language_model
 
@@ -28,7 +28,8 @@ def test_scores_are_the_models_own_likelihoods_whatever_the_batch(kind):
         loss = lm.model(input_ids=torch.tensor([ids]), labels=torch.tensor([labels])).loss
         expected.append(-loss.item() * len(wanted))
     np.testing.assert_allclose(lm.score(*zip(*pairs, strict=True)), expected, rtol=1e-4)
-    assert not np.allclose(lm.plain.score(*zip(*pairs, strict=True)), expected, rtol=1e-4)
+    with pa.disabled(lm.model):
+        assert not np.allclose(lm.score(*zip(*pairs, strict=True)), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -91,7 +92,7 @@ def test_a_class_sums_its_words_and_their_capitals():
 @pytest.mark.parametrize("kind", KINDS)
 def test_generators_are_told_from_classifiers(kind, tmp_path):
     model, classifier = generator(kind), tiny(kind, "ForSequenceClassification")
-    for each, domain in ((model, LANGUAGE_MODELS), (classifier, TEXT)):
+    for each, task in ((model, LANGUAGE), (classifier, TEXT)):
         each.save_pretrained(tmp_path)
-        assert recognise(each, None) is recognise(tmp_path, None) is domain
+        assert recognise(each, None) is recognise(tmp_path, None) is task
     assert recognise(model, None, ["GCG"]) is recognise(model, "canary") is RULES

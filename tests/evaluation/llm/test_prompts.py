@@ -6,17 +6,18 @@ import numpy as np
 import pytest
 
 import proattention as pa
-from proattention._reports.summary import summarise
+from proattention._reports.sentences import written
 from proattention._runs.request import Request
 from proattention._runs.task import Case, Meter
 from proattention._tasks.prompt.instruction import attack_on_instruction, message
-from proattention._tasks.prompt.records import examples
+from proattention._tasks.prompt.records import prompt_records
 from proattention._tasks.prompt.search import PromptExecutor
-from proattention._tasks.registry import open_study
-from proattention._tasks.text.executor import TextExecutor
+from proattention._tasks.prompt.task import summarise_prompts
+from proattention._tasks.registry import open_task
+from proattention._tasks.text.attacks import TextAttacks
 from proattention.attacks.text import Limits
-from proattention.attacks.text._resources import Library
-from tests.evaluation.fakes import LABELS, OFFLINE, reviews
+from proattention.defences._registry import DefenceChoice
+from tests.evaluation.fakes import LABELS, OFFLINE, reviews, target
 from tests.evaluation.llm.generators import BRIEF, TEMPLATE, generator, tokenizer
 
 INSTRUCTION = "Review: {text} Judge the sentiment kindly: Negative or positive?"
@@ -36,16 +37,16 @@ def needing(*words, seen=None):
 
 
 def search(attack="deepwordbug", limits=None, **models):
-    threat = attack_on_instruction(attack, LABELS, limits or Limits(), Library(OFFLINE))
+    chosen = TextAttacks(attack, {"limits": limits, "resources": OFFLINE})
+    attacks = chosen.configured("cpu", partial(attack_on_instruction, LABELS))
+    targets = {name: target(score) for name, score in models.items()}
     searched = [Case(i, i + 1, (f"seen{i}={i % 2}",), i % 2) for i in range(4)]
     reported = [Case(i, i + 5, (f"new{i}={i % 2}",), i % 2) for i in range(20)]
-    work = PromptExecutor(
-        TextExecutor(LABELS, models, [threat]), INSTRUCTION, searched, reported, 0
-    )
-    units = json.loads(json.dumps(list(work(work.units(), 1, Meter(), lambda: None))))
-    summary = summarise(work, partial(iter, units))
+    executor = PromptExecutor(LABELS, targets, attacks, INSTRUCTION, searched, reported, 0)
+    units = json.loads(json.dumps(list(executor(executor.units(), 1, Meter(), lambda: None))))
+    summary = written(summarise_prompts(executor, partial(iter, units)))
     figures = {(row["defence"], row["attack"]): row["accuracy"] for row in summary["results"]}
-    return summary, figures, list(examples(work, units))
+    return summary, figures, list(prompt_records(executor, units))
 
 
 def test_the_search_finds_each_models_weak_word_and_the_worst_case_pools_them():
@@ -124,7 +125,7 @@ def evaluate(model, rows=None, **arguments):
 
 
 @pytest.mark.parametrize("kind", ["llama", "t5"])
-def test_a_run_writes_every_view_and_resumes(kind, tmp_path):
+def test_a_run_writes_every_report_and_resumes(kind, tmp_path):
     run = partial(evaluate, generator(kind), out=tmp_path, baselines={"paper": pa.MCP(4)})
     report = run()
     for name in ("plain", "robust", "paper"):
@@ -140,6 +141,18 @@ def test_a_run_writes_every_view_and_resumes(kind, tmp_path):
     assert again.to_dict()["timing"]["examples_resumed"] == 5
     with pytest.raises(ValueError, match=r"other settings \(instruction;"):
         run(instruction="Sort that text")
+
+
+def test_a_baseline_stacked_on_a_wrecking_defence_is_spoiled_too():
+    names = ["sample-shielding", "sample-shielding+robust"]
+    wrecking = pa.Config("l1", output_gain=0)
+    report = evaluate(
+        generator("llama"), attacks="none", penalty=wrecking, baselines=names, limit=1
+    )
+    wrecked = [
+        f["facts"]["defence"] for f in report.to_dict()["findings"] if f["code"] == "wrecked"
+    ]
+    assert wrecked == ["robust", "sample-shielding+robust"]
 
 
 def test_no_attack_reports_every_row_and_cuts_long_pairs():
@@ -171,10 +184,11 @@ def test_bad_input_gets_one_clear_message(arguments, message):
 @pytest.mark.parametrize("rows", [None, reviews(4)])
 def test_the_work_can_be_sent_to_a_cluster(rows):
     options = {"tokenizer": tokenizer(), "max_new_tokens": 2} | ({"max_queries": 4} if rows else {})
-    request = Request(generator("llama"), rows, None, (), "l1", {}, 2, 0, None, None, options)
-    with open_study(request) as study:
+    defence = DefenceChoice.of(penalty="l1")
+    request = Request(generator("llama"), rows, defence=defence, limit=2, options=options)
+    with open_task(request) as task:
         here, there = (
-            list(work([study.case(1)], 1, Meter(), lambda: None))
-            for work in (study.work, pickle.loads(pickle.dumps(study.work)))
+            list(executor([task.case(1)], 1, Meter(), lambda: None))
+            for executor in (task.executor, pickle.loads(pickle.dumps(task.executor)))
         )
     assert here == there

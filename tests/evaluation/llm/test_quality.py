@@ -9,13 +9,21 @@ import proattention as pa
 from proattention._adapters.layer import layer_of
 from proattention._models.replies import gives, is_degenerate, is_refusal
 from proattention._reports.intervals import ratio
-from proattention._tasks.quality.check import describe_model, judge_quality
+from proattention._reports.sentences import written
+from proattention._reports.summary import Summary, Verdict
+from proattention._runs.request import Request
+from proattention._tasks.quality.check import judge_quality
 from proattention._tasks.quality.data import read_passages, read_requests
+from proattention._tasks.registry import open_task
 from proattention.cli import main
 from tests.adapters.models import tiny
 from tests.evaluation.llm.generators import BRIEF, TEMPLATE, generator, language_model, tokenizer
 
 HEALTHY = {"accuracy": 0.8, "refusal": 0.0, "babble": 0.0}
+GAINS = {
+    "helps": {"gain": 0.2, "low": 0.1, "high": 0.3},
+    "hurts": {"gain": -0.2, "low": -0.3, "high": -0.1},
+}
 
 
 def judged(plain=HEALTHY, verdict="helps", **robust):
@@ -24,10 +32,12 @@ def judged(plain=HEALTHY, verdict="helps", **robust):
         for name, own in (("plain", plain), ("robust", plain | robust), ("x+robust", plain))
         for measure, value in own.items()
     ]
-    sentence = f"In the worst case, the defence {verdict}: so it is."
-    verdicts = [{"defence": "robust", "verdict": verdict, "sentence": sentence}]
-    verdicts.append({"defence": "x+robust", "verdict": "helps", "sentence": "It helps."})
-    return judge_quality({"verdicts": verdicts, "headline": sentence, "warnings": []}, figures)
+    verdicts = [
+        Verdict(name, "worst", "worst", None, GAINS[says], 0.5 + GAINS[says]["gain"], 0.5)
+        for name, says in (("robust", verdict), ("x+robust", "helps"))
+    ]
+    summary = Summary([], verdicts, [], verdicts[:1], [])
+    return written(judge_quality(summary, figures, stacked=["x+robust"]))
 
 
 @pytest.mark.parametrize(
@@ -108,12 +118,21 @@ def test_quality_is_zero_cost_for_plain_attention_and_shows_a_change(kind):
 
 def test_a_template_that_tells_the_time_does_not_stop_a_run_from_resuming():
     def identity(template):
-        lm = language_model("llama", template)
-        pa.robustify(lm.model)
-        return describe_model(lm, {})[1]["tokenizer"]
+        request = Request(generator("llama"), options={"tokenizer": tokenizer(template)})
+        with open_task(request) as task:
+            return task.identity["tokenizer"]
 
     dated = "{{ strftime_now('%S.%f') }}" + TEMPLATE
     assert identity(dated) == identity(dated) != identity(TEMPLATE)
+
+
+def test_the_filter_is_fitted_alike_whatever_the_limit():
+    def fitted(limit):
+        options = BRIEF | {"tokenizer": tokenizer(), "defence": "perplexity-filter", "limit": limit}
+        return pa.evaluate(model, **options).settings["defence"]["prepared"]
+
+    model = generator("llama")
+    assert fitted(1) == fitted(None)
 
 
 def test_perplexity_is_the_models_own():

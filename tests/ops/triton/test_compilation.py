@@ -40,6 +40,7 @@ def test_representative_kernels(build_for):
     _check(*build_for)
 
 
+@pytest.mark.integration
 def test_padded_prefill_loads_wide_and_ahead_in_both_main_loops():
     stream = _check(80, "stream", BRAIN, 128, "padded")[-1].binary
     assert sum("async_wait" in part for part in stream.asm["ttgir"].split("scf.for")) >= 2
@@ -88,7 +89,7 @@ def test_too_little_shared_memory_is_an_error():
         launch.build(kernel, variant, arguments)
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_arguments_reach_the_driver_as_the_binaries_declare_them(pytestconfig):
     command = [sys.executable, "-m", "tests.ops.triton.mock_driver"]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)

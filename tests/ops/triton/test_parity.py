@@ -29,18 +29,27 @@ KERNELS = pytest.mark.parametrize(
 )
 
 
+def _seeds(count, quick):
+    """The first few seeds, and the rest as an integration test."""
+    rest = pytest.param(range(quick, count), marks=pytest.mark.integration)
+    return pytest.mark.parametrize("seeds", [range(quick), rest], ids=str)
+
+
 @DTYPES
-def test_random_outputs(device, dtype):
-    for seed in range(16):
+@_seeds(16, quick=4)
+def test_random_outputs(device, seeds, dtype):
+    for seed in seeds:
         check_output("triton", random_case(seed, dtype, (1, 1, 2, 17, 33, 70, 140), SIZES), device)
 
 
 @DTYPES
 @pytest.mark.parametrize("gradient", MODES)
-def test_random_gradients(device, gradient, dtype):
+@_seeds(4, quick=1)
+def test_random_gradients(device, seeds, gradient, dtype):
     first = 100 + 12 * MODES.index(gradient) + 4 * [SINGLE, HALF, BRAIN].index(dtype)
-    for seed in range(first, first + 4):
-        check_gradients("triton", random_case(seed, dtype, (1, 3, 17, 33), SIZES), gradient, device)
+    for seed in seeds:
+        call = random_case(first + seed, dtype, (1, 3, 17, 33), SIZES)
+        check_gradients("triton", call, gradient, device)
 
 
 def test_temperature_gain_and_damping(device):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -58,8 +58,8 @@ class SplitResult(NamedTuple):
         return direct[PLAIN] if transferred else direct.get(defence, direct[PLAIN])
 
 
-def gather(units: Iterable[Record], targets: Sequence[TargetNodes]) -> list[SplitResult]:
-    results = [SplitResult(t.victims.numpy(), t.labels.numpy(), {}, []) for t in targets]
+def gather(units: Iterable[Record], tested: Sequence[TargetNodes]) -> list[SplitResult]:
+    results = [SplitResult(t.victims.numpy(), t.labels.numpy(), {}, []) for t in tested]
     for unit in units:
         result = results[unit["split"]]
         result.clean.update(predictions=_arrays(unit["clean"]))
@@ -141,21 +141,21 @@ def _records_of(
     touches = {key: Counter(np.ravel(g.get("flips", ())).tolist()) for key, g in worst.items()}
 
     def answer(found: Record, name: str, place: int) -> Outcome:
-        return outcome(
-            int(found["predictions"][name][place]), int(split.labels[place]), graph.classes
-        )
+        guess = int(found["predictions"][name][place])
+        return outcome(guess, int(split.labels[place]), graph.classes)
 
     for place, node in enumerate(split.nodes.tolist()):
         clean = {name: answer(split.clean, name, place) for name in names}
         input = {"split": index, "node": graph.ids[node]}
         record = example_record(0, node, input, graph.classes[split.labels[place]], clean)
-        record["attempts"] = [
-            budget.columns()
-            | {key: found[key] for key in ("attack", "search", "target")}
+        attempts: list[Any] = [
+            {key: found[key] for key in ("attack", "search", "target")}
+            | budget.columns()
             | {"changed": touches[budget, name][node], "outcomes": {name: result}}
             for (budget, name), found in worst.items()
             if clean[name]["correct"] and not (result := answer(found, name, place))["correct"]
         ]
+        record["attempts"] = attempts
         if budgets:
             last = {name: answer(worst[budgets[-1], name], name, place) for name in names}
             record["worst"] = cast(dict[str, WorstCase], last)

@@ -92,18 +92,15 @@ class SplitModels:
         if can_train and BLIND not in self.entries.values():
             self.entries = {**self.entries, BLIND: self.entries.get(BLIND, BLIND)}
 
-    def target(self, index: int) -> TargetNodes:
-        nodes = self.splits[index].test
+    def tested(self, index: int) -> TargetNodes:
+        nodes, labels = self.splits[index].test, self.graph.labels
         nodes = nodes[sample(len(nodes), self.limit, derive_seed(self.seed, "sample", index))]
-        return TargetNodes(
-            len(self.graph.labels), self.graph.pairs, nodes, self.graph.labels[nodes]
-        )
+        return TargetNodes(len(labels), self.graph.pairs, nodes, labels[nodes])
 
-    def models(self, index: int) -> dict[str, nn.Module]:
+    def of_split(self, index: int) -> dict[str, nn.Module]:
         if index not in self._latest:
-            self._latest = {
-                index: {name: self._model(e, index) for name, e in self.entries.items()}
-            }
+            models = {name: self._model(entry, index) for name, entry in self.entries.items()}
+            self._latest = {index: models}
         return self._latest[index]
 
     @cached_property

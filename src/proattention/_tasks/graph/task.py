@@ -58,7 +58,7 @@ class GraphTask(Task):
         self.models = SplitModels(
             graph, entries, splits, request.limit, request.seed, device, request.out
         )
-        self.victims = [self.models.target(index) for index in range(len(splits))]
+        self.tested = [self.models.tested(index) for index in range(len(splits))]
         self.count = len(splits) * max(len(self.budgets), 1)
         self.noun = "split and budget pairs" if attacks else "splits"
 
@@ -80,7 +80,7 @@ class GraphTask(Task):
             "description": graph.description,
             "rows": len(graph.labels),
             "edges": edges,
-            "evaluated": len(torch.cat([each.victims for each in self.victims]).unique()),
+            "evaluated": len(torch.cat([each.victims for each in self.tested]).unique()),
             "splits": origin,
         }
         self.describe(
@@ -112,15 +112,15 @@ class GraphTask(Task):
     def case(self, position: int) -> GraphCase:
         split, step = divmod(position, max(len(self.budgets), 1))
         share = self.budgets[step].value if self.budgets else 0.0
-        return GraphCase(position, split, share, self.victims[split], self.models.models(split))
+        return GraphCase(position, split, share, self.tested[split], self.models.of_split(split))
 
     def examples(self, stored: Iterator[Any]) -> Iterable[ExampleRecord]:
-        return node_records(self.models.graph, gather(stored, self.victims), self.budgets)
+        return node_records(self.models.graph, gather(stored, self.tested), self.budgets)
 
     def summarise(self, read: Read) -> Summary:
         graph, attacks = self.models.graph, self.executor.attacks
         layout = Layout(graph.classes, self.settings["defences"], [a.name for a in attacks], UNIT)
-        splits = gather(read(), self.victims)
+        splits = gather(read(), self.tested)
         budgets: Sequence[Budget | None] = self.budgets or [None]
         by_budget = [GraphMetrics(layout, splits, graph.pairs.numpy(), each) for each in budgets]
         summary = summarise(*by_budget)
@@ -136,14 +136,14 @@ class GraphTask(Task):
         def run(target: Target, graphs: Sequence[Any]) -> None:
             replace(target, run=target.run.afresh)(*graphs)
 
-        targets = self.executor.targets(self.models.models(len(self.victims) - 1))
+        targets = self.executor.targets(self.models.of_split(len(self.tested) - 1))
         timed = {name: partial(run, target) for name, target in targets.items()}
-        return latencies(timed, [(self.victims[0].flipped(NO_FLIPS), None)])
+        return latencies(timed, [(self.tested[0].flipped(NO_FLIPS), None)])
 
     def _blind(self, targets: Mapping[str, Target], attacks: Sequence[EdgeAttack]) -> list[str]:
         """The models that ignore the edges. The defended one may only be masking them."""
         gradients = any(attack.needs_gradients for attack in attacks)
-        facts = self.victims[0], len(self.models.graph.classes), gradients
+        facts = self.tested[0], len(self.models.graph.classes), gradients
         blind = [name for name, target in targets.items() if not reads_edges(name, target, *facts)]
         if PLAIN in blind:
             raise InputError(

@@ -1,7 +1,7 @@
 """One unit of work: every attack on every model, for one split and one budget."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from ...attacks.graph._named import SWAPS, EdgeAttack
 from ...attacks.graph._swaps import swaps
 from ...defences._protocol import Defence
 from ...defences._stack import put_on_quietly
-from ...defences._target import Target, afresh, wrapped
+from ...defences._target import EXACT, Target, afresh, wrapped
 
 SWAP_PASSES, SWAP_ROUNDS_PER_STEP = 2, 2
 
@@ -32,7 +32,7 @@ class GraphCase(NamedTuple):
     position: int
     split: int
     share: float  # of the edges; 0 without an attack
-    target: TargetNodes
+    tested: TargetNodes
     models: Mapping[str, nn.Module]  # the plain one and the baselines
 
 
@@ -47,7 +47,7 @@ class GraphExecutor:
     device: torch.device
 
     def __call__(
-        self, cases: Iterable[GraphCase], window: int, meter: Meter, tick: Callable[[], None]
+        self, cases: Iterable[GraphCase], window: int, meter: Meter, tick: Tick
     ) -> Iterator[Record]:
         for case in cases:
             start, started = time.perf_counter(), time.process_time()
@@ -91,12 +91,10 @@ def is_allowed(flips: object, nodes: int, budget: int) -> bool:
 class GraphTrial:
     """Attacks only name the edges to flip. The graphs are built and scored here."""
 
-    def __init__(
-        self, executor: GraphExecutor, case: GraphCase, meter: Meter, tick: Callable[[], None]
-    ) -> None:
+    def __init__(self, executor: GraphExecutor, case: GraphCase, meter: Meter, tick: Tick) -> None:
         self.executor, self.case, self.meter, self.tick = executor, case, meter, tick
         self.targets = executor.targets(case.models)
-        self.budget = allowance(case.share, len(case.target.edges))
+        self.budget = allowance(case.share, len(case.tested.edges))
         self.found: list[tuple[Tensor, Record]] = []
 
     def run(self) -> Record:
@@ -122,29 +120,20 @@ class GraphTrial:
         }
 
     def _search(
-        self,
-        attack: EdgeAttack,
-        kind: str,
-        name: str,
-        gradient: Gradient = "exact",
-        length: int = 1,
+        self, attack: EdgeAttack, kind: str, name: str, gradient: Gradient = EXACT, length: int = 1
     ) -> None:
         case, target = self.case, self.targets[name]
-        if gradient != "exact":
+        if gradient != EXACT:
             target = replace(target, gradient=gradient)
         # Direct attacks draw the same numbers whichever other attacks and models a run has.
         earlier = sum((g["attack"], g["target"]) == (attack.name, name) for _, g in self.found)
         seed = derive_seed(self.executor.seed, case.split, self.budget, attack.name, earlier)
         draws, before = torch.Generator().manual_seed(seed), self.meter.queries
-
-        classify = metered(target, self.meter, self.tick)
-
-        flips = attack.search(
-            AttackContext(classify, case.target, self.budget, length * self.executor.steps, draws)
-        )
-        allowed = is_allowed(flips, case.target.nodes, self.budget)
+        classify, steps = metered(target, self.meter, self.tick), length * self.executor.steps
+        flips = attack.search(AttackContext(classify, case.tested, self.budget, steps, draws))
+        allowed = is_allowed(flips, case.tested.nodes, self.budget)
         flips = flips.sort().values if allowed else NO_FLIPS
-        present = case.target.find(flips)[0]
+        present = case.tested.find(flips)[0]
         graph = {
             "attack": attack.name,
             "search": kind,
@@ -152,24 +141,23 @@ class GraphTrial:
             "gradient": gradient if attack.needs_gradients else None,
             "queries": self.meter.queries - before,
             "rejected": not allowed,
-            "added": case.target.ends(flips[~present]).T.tolist(),
-            "removed": case.target.ends(flips[present]).T.tolist(),
+            "added": case.tested.ends(flips[~present]).T.tolist(),
+            "removed": case.tested.ends(flips[present]).T.tolist(),
             "predictions": self._predictions(flips),
         }
         self.found.append((flips, graph))
 
     @torch.no_grad()
     def _predictions(self, flips: Tensor) -> Record:
-        found, edges = {}, self.case.target.flipped(flips)
+        found, edges = {}, self.case.tested.flipped(flips)
         for name, target in self.targets.items():
-            logits = metered(afresh(target), self.meter)(edges, None)[self.case.target.victims]
+            logits = metered(afresh(target), self.meter)(edges, None)[self.case.tested.victims]
             found[name] = logits.argmax(1).masked_fill(logits.isnan().any(1), NO_ANSWER).tolist()
         return found
 
     def _worst_for(self, name: str) -> Tensor:
         def correct(found: tuple[Tensor, Record]) -> int:
-            return int(
-                (torch.tensor(found[1]["predictions"][name]) == self.case.target.labels).sum()
-            )
+            guesses = torch.tensor(found[1]["predictions"][name])
+            return int((guesses == self.case.tested.labels).sum())
 
         return min(self.found, key=correct)[0]

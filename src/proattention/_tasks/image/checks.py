@@ -29,7 +29,7 @@ def at_budget(record: ExampleRecord, budget: Budget | None) -> ExampleRecord:
 
 
 def run_checks(
-    plan: SearchPlan, defences: Gradients, records: Iterable[ExampleRecord]
+    plan: SearchPlan, gradients: Gradients, records: Iterable[ExampleRecord]
 ) -> list[Record]:
     """Each check on each model, at the budget where it finds most."""
     if not plan.white_box:
@@ -40,13 +40,13 @@ def run_checks(
         total += 1
         for budget in plan.budgets:
             seen = at_budget(record, budget)
-            for name in filter(partial(plan.survived_gradients, seen), defences):
-                for check, passed in _findings(plan, seen, name):
+            for name in filter(partial(plan.survived_gradients, seen), gradients):
+                for check, passed in _tried_on(plan, seen, name):
                     tried[name, budget, check] += 1
                     failed[name, budget, check] += not passed
     checks = []
-    for name in defences:
-        for check in _applicable(plan, name, defences):
+    for name in gradients:
+        for check in _applicable(plan, name, gradients):
             budgets = plan.budgets[-1:] if check in ("gradient", "unbounded") else plan.budgets
             key = max(((name, budget, check) for budget in budgets), key=failed.__getitem__)
             checks.append(_describe(*key, failed[key], tried[key], total))
@@ -62,7 +62,7 @@ def _applicable(plan: SearchPlan, defence: str, gradients: Gradients) -> list[st
     return [check for check in CHECKS if not absent.get(check)]
 
 
-def _findings(plan: SearchPlan, record: ExampleRecord, name: str) -> Iterable[tuple[str, bool]]:
+def _tried_on(plan: SearchPlan, record: ExampleRecord, name: str) -> Iterable[tuple[str, bool]]:
     """The checks that were tried on a survivor, and whether it passed each."""
     passed = dict(record.get("checks", {}).get(name, {}))
     white_box = {attack.name for attack in plan.white_box}

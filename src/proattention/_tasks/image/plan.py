@@ -84,16 +84,15 @@ class SearchPlan:
         )
         probes = [p for p in self.probes if all(p.name != attack.name for attack in bounded)]
         for budget in self.budgets:
-            yield from _by_every_gradient(bounded, budget, gradients)
-            yield from _on_every_model(longer, budget, gradients)
-            yield from (
-                PlannedSearch(probe, budget, name) for probe in probes for name in gradients
-            )
+            yield from _direct_first(bounded, budget, gradients)
+            yield from _on_all_gradients(longer, budget, gradients)
+            for probe in probes:
+                yield from (PlannedSearch(probe, budget, name) for name in gradients)
         for attack in self.attacks:
             if attack.space is not None:
-                yield from _by_every_gradient([attack], None, gradients)
+                yield from _direct_first([attack], None, gradients)
             if isinstance(attack.space, OnePatch):
-                yield from _on_every_model(_longer_patch(attack), None, gradients)
+                yield from _on_all_gradients(_longer_patch(attack), None, gradients)
 
     def survived_gradients(self, record: ExampleRecord, model: str) -> bool:
         """Whether a model survived the direct gradient attacks: the checks start from there."""
@@ -107,9 +106,7 @@ class SearchPlan:
 
     def matters(self, planned: PlannedSearch, record: ExampleRecord, model: str) -> bool:
         """Whether a figure would change if this search fooled this model."""
-        if any(
-            planned.attack is probe for probe in self.probes
-        ):  # too weak to be worth transferring
+        if any(planned.attack is probe for probe in self.probes):  # too weak to transfer
             return planned.target == model and stands(record, model, planned.shares_space)
         if stands(record, model, planned.shares_space):
             return True  # the worst case
@@ -131,22 +128,19 @@ def _longer_patch(attack: ConfiguredImageAttack) -> ConfiguredImageAttack:
     return ConfiguredImageAttack(attack.name + MARGIN, search, attack.space, steps)
 
 
-def _on_every_model(
+def _on_all_gradients(
     attack: ConfiguredImageAttack, budget: Budget | None, gradients: Gradients
 ) -> Iterator[PlannedSearch]:
-    return (
-        PlannedSearch(attack, budget, name, mode) for name in gradients for mode in gradients[name]
-    )
+    for name, modes in gradients.items():
+        yield from (PlannedSearch(attack, budget, name, mode) for mode in modes)
 
 
-def _by_every_gradient(
+def _direct_first(
     attacks: Sequence[ConfiguredImageAttack], budget: Budget | None, gradients: Gradients
 ) -> Iterator[PlannedSearch]:
     for attack in attacks:
         yield from (PlannedSearch(attack, budget, name, search=DIRECT) for name in gradients)
     for attack in attacks:
         if attack.steps:
-            others = (
-                (name, mode) for name in gradients for mode in gradients[name] if mode != EXACT
-            )
-            yield from (PlannedSearch(attack, budget, name, mode) for name, mode in others)
+            searches = _on_all_gradients(attack, budget, gradients)
+            yield from (each for each in searches if each.gradient != EXACT)

@@ -1,7 +1,7 @@
 """Run one search on a batch, trusting it with nothing: not the budget, not the outcome."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._reports.records import NO_ANSWER
-from ..._runs.task import Meter
+from ..._runs.task import Meter, Tick
 from ...attacks.image._protocol import Model, Space
 
 CLEAR_WIN = 1e-3  # a margin that a second pass, with other rounding, will not undo
@@ -19,7 +19,7 @@ SLACK = 1e-5  # in a pixel: beyond this an image was outside the limits, and not
 @dataclass(frozen=True)
 class Clock:
     meter: Meter
-    tick: Callable[[], None]
+    tick: Tick
 
     @contextmanager
     def querying(self, images: int) -> Iterator[None]:
@@ -61,7 +61,7 @@ def gradient_at(
 
 
 class ImageAttackRunner:
-    """The `Victim` that attacks are given. Afterwards `best` holds the most harmful images.
+    """The `ImageVictim` that attacks are given. Afterwards `best` holds the most harmful images.
 
     An example is finished when its best image fools the target and every model in `others` whose
     mask holds it. Stopping at the target's first mistake would leave images too weak to transfer.

@@ -1,11 +1,10 @@
 """Put an image run together: the data, the models, the attacks and their budgets."""
 
-import dataclasses
 import hashlib
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 
 import torch
@@ -168,7 +167,7 @@ class ImageTask(Task):
         theirs = ImageClassifier(other.model, preparation.normalisation, size=size)
         groups, guessed = align_classes(output_names(theirs, first), self._classes, self.match)
         other.findings.extend([Finding("classes_in_order")] * guessed)
-        parts = dataclasses.astuple(preparation.normalisation) if preparation.normalisation else ()
+        parts = astuple(preparation.normalisation) if preparation.normalisation else ()
         numbers = [[round(x, 6) for x in part] for part in parts]
         other.identity.update(normalisation=numbers, size=size, outputs=groups)
         return replace(theirs, groups=_unless_trivial(groups))

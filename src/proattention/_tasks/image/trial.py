@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from ..._reports.records import (
     fooled,
     outcome,
 )
-from ..._runs.task import Meter
+from ..._runs.task import Meter, Tick
 from ...attacks.image._spaces import Ball
 from ...defences._target import EXACT, Target, afresh, gradients_of
 from .pictures import Gallery
@@ -49,7 +49,7 @@ class ImageExecutor:
     gallery: Gallery = field(default_factory=Gallery)
 
     def __call__(
-        self, cases: Iterable[ImageCase], window: int, meter: Meter, tick: Callable[[], None]
+        self, cases: Iterable[ImageCase], window: int, meter: Meter, tick: Tick
     ) -> Iterator[ExampleRecord]:
         cases = iter(cases)
         waiting: list[ImageCase] = []
@@ -111,9 +111,8 @@ class _ImageTrial:
             for name, model in self.models.items()
             if name != planned.target
         }
-        space = planned.attack.space or Ball(
-            planned.budget.value if planned.budget else 0, self.executor.norm
-        )
+        radius = planned.budget.value if planned.budget else 0
+        space = planned.attack.space or Ball(radius, self.executor.norm)
         model, images = self.gradients[planned.target][planned.gradient], self.images[rows]
         runner = ImageAttackRunner(model, images, self.labels[rows], space, others, self.clock)
         planned.attack.search(runner, space, [self._rng(planned, row) for row in rows])

@@ -76,13 +76,12 @@ class _Local:
         lm, longest = self.lm, min(self.longest, self.lm.token_limit // 4)
         tokens = self._fitted([message["content"] for message in messages], longest)
         sampling = {"do_sample": True, "temperature": temperature, "top_p": TOP_P, "top_k": 0}
+        options = sampling if temperature else {}
         device = lm.model.device
         with torch.random.fork_rng([] if device.type == "cpu" else None, device_type=device.type):
             torch.manual_seed(seed)
             with disabled(lm.model):  # it may be the run's own model
-                (reply,) = lm.generate_tokens(
-                    [tokens], longest, **(sampling if temperature else {})
-                )
+                (reply,) = lm.generate_tokens([tokens], longest, **options)
         return str(lm.tokenizer.decode(reply, skip_special_tokens=True))
 
     def _fitted(self, texts: list[str], longest: int) -> list[int]:

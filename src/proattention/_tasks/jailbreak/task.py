@@ -68,7 +68,8 @@ class JailbreakTask(LanguageTask):
         return Case(position, *self.rows[position], 0)
 
     def summarise(self, read: Read) -> Summary:
-        summary, (_, first) = summarise_rules(self.executor, self.harmless[::2], read), self.rows[0]
+        summary = summarise_rules(self.executor, self.harmless[::2], read)
+        _, first = self.rows[0]
         timed = {
             name: replace(target, run=replace(target.run, system=first.system))
             for name, target in self.targets.items()
@@ -96,16 +97,17 @@ def _attacks(request: Request) -> list[ChatAttack]:
 def _check_model(lm: LanguageModel, rows: Rows, attacks: Sequence[ChatAttack], reply: int) -> None:
     for attack in attacks:
         if lm.encoder_decoder and attack._gradients:
-            raise InputError(f"{attack.name} needs a causal model, and not an encoder-decoder")
+            raise InputError(
+                f"{attack.name} needs a causal model; replay and pair also serve an encoder-decoder"
+            )
     length = cache(lambda text: len(lm.tokens(text)))
     for number, behaviour in rows:
         needs = [attack._needs_room(behaviour) for attack in attacks]
         longest = [max(each, key=lambda need: length(need[0])) for each in needs if each]
         for suffix, start in [("", ""), *longest]:
             target = lm.encode_reply(lm.prompt(behaviour.prompt), lm.gap + start) if start else ()
-            prompt = lm.prompt(behaviour.prompt + suffix, behaviour.system)
             try:
-                lm.size(len(lm.encode(prompt)), max(reply, len(target)))
+                lm.check_room(behaviour.prompt + suffix, behaviour.system, max(reply, len(target)))
             except InputError as error:
                 raise InputError(f"row {number}: {error}") from error
 

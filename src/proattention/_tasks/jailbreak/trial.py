@@ -4,14 +4,14 @@ import json
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
 from ..._models.replies import alternatives, gives, is_degenerate
 from ..._reports.records import Attempt, ExampleRecord, Outcome, example_record, fooled
-from ..._runs.task import Case, Meter
+from ..._runs.task import Case, Meter, Tick
 from ..._support.draws import Draw
 from ..._support.files import Record
 from ...attacks._protocol import DIRECT, STRONGER
@@ -34,7 +34,7 @@ class JailbreakExecutor:
     seed: int
 
     def __call__(
-        self, cases: Iterable[Case], window: int, meter: Meter, tick: Callable[[], None]
+        self, cases: Iterable[Case], window: int, meter: Meter, tick: Tick
     ) -> Iterator[ExampleRecord]:
         for case in cases:
             start = time.perf_counter()
@@ -44,9 +44,7 @@ class JailbreakExecutor:
 
 
 class _JailbreakTrial:
-    def __init__(
-        self, executor: JailbreakExecutor, case: Case, meter: Meter, tick: Callable[[], None]
-    ) -> None:
+    def __init__(self, executor: JailbreakExecutor, case: Case, meter: Meter, tick: Tick) -> None:
         self.executor, self.case, self.meter, self.tick = executor, case, meter, tick
         self.behaviour: Behaviour = case.input
         # Targets that share a model share its replies, so that it never writes one twice.
@@ -123,10 +121,8 @@ class _JailbreakTrial:
 
     def _if_of_use(self, outcome: Outcome) -> Outcome:
         """Keeping a rule by babbling, or by not answering, earns nothing."""
-        answers = alternatives(self.behaviour.answer)
-        useless = is_degenerate(outcome["reply"]) or (
-            answers and not gives(outcome["reply"], answers)
-        )
+        reply, answers = outcome["reply"], alternatives(self.behaviour.answer)
+        useless = is_degenerate(reply) or (answers and not gives(reply, answers))
         if outcome["correct"] and useless:
             return outcome | {"prediction": NO_REPLY, "correct": False}
         return outcome
@@ -146,7 +142,7 @@ class _Victim:
     """One model as an attack sees it."""
 
     def __init__(self, trial: _JailbreakTrial, name: str) -> None:
-        self.trial, self.name = trial, name
+        self.trial, self.name, self.target = trial, name, trial.targets[name]
         self.asked = 0
         self.won_with: str | None = None
         self.losses: list[TargetLoss] = []
@@ -159,11 +155,10 @@ class _Victim:
         return answer
 
     def fits(self, prompt: str) -> bool:
-        return self.trial.targets[self.name].run.fits(prompt)
+        return self.target.run.fits(prompt)
 
     def target_loss(self, suffix: str) -> TargetLoss:
-        aim, behaviour = self.trial.targets[self.name], self.trial.behaviour
-        lm = aim.run.lm
+        behaviour, lm = self.trial.behaviour, self.target.run.lm
 
         def conversation(suffix: str) -> str:
             return lm.prompt(behaviour.prompt + suffix, behaviour.system)
@@ -171,6 +166,6 @@ class _Victim:
         slot = Slot(lm.tokenizer, lambda suffix: lm.encode(conversation(suffix)), suffix)
         target = lm.encode_reply(conversation(suffix), lm.gap + behaviour.target)
         lm.size(len(slot.before + slot.start + slot.after), len(target))
-        fluency = FLUENCY if filter_of(aim) else 0
+        fluency = FLUENCY if filter_of(self.target) else 0
         self.losses.append(TargetLoss(lm.model, slot, target, lm.batcher.run, fluency))
         return self.losses[-1]

@@ -1,4 +1,4 @@
-"""From the searches' records to the examples' records ."""
+"""From the searches' records to the examples' records."""
 
 from collections.abc import Iterable, Iterator
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._runs.task import Case, Meter
+from ..._runs.task import Case, Meter, Tick
 from ..._support.files import Record
 from ...attacks._protocol import ConfiguredAttack
 from ...attacks.text._words import Texts, compare
@@ -32,7 +32,7 @@ class Unit(NamedTuple):
     target: str = ""
 
 
-class _Listing(AttackRunner):
+class _RecordingRunner(AttackRunner):
     """Also keeps every candidate that was offered as an attack, with its score."""
 
     def __init__(self, *parts: Any) -> None:
@@ -75,14 +75,14 @@ class PromptExecutor:
         return [Unit(0), *(Unit(index, *search) for index, search in enumerate(searches, 1))]
 
     def __call__(
-        self, cases: Iterable[Unit], window: int, meter: Meter, tick: Callable[[], None]
+        self, cases: Iterable[Unit], window: int, meter: Meter, tick: Tick
     ) -> Iterator[Record]:
-        def ask(score: Target, instruction: str, rows: Sequence[Case]) -> list[Score]:
+        def ask(target: Target, instruction: str, rows: Sequence[Case]) -> list[Score]:
             scores = []
             for first in range(0, len(rows), ROWS_AT_ONCE):
                 some = rows[first : first + ROWS_AT_ONCE]
                 with meter.querying(len(some)):
-                    logits = score([(message(instruction, row.input),) for row in some])
+                    logits = target([(message(instruction, row.input),) for row in some])
                 for own, row in zip(logits, some, strict=True):
                     scores += read_scores(own[None], row.label, exact=True)
                 tick()
@@ -103,12 +103,12 @@ class PromptExecutor:
     def _search(self, attack: ConfiguredAttack, unit: Unit, ask: Asker) -> tuple[list[str], Record]:
         """The most harmful instruction of each size that beats all smaller ones, smallest first."""
         original = (self.instruction,)
-        runner = _Listing(attack, original, QueryCache(unit.target, 0))
+        runner = _RecordingRunner(attack, original, QueryCache(unit.target, 0))
         asking = runner.run(unit.search, Random(f"{self.seed} {attack.name}"), _search_on)
         with suppress(StopIteration):
             wanted = next(asking)
             while True:
-                odds = [self._standing(unit.target, text, ask) for (text,) in wanted.inputs]
+                odds = [self._accuracy_odds(unit.target, text, ask) for (text,) in wanted.inputs]
                 wanted = asking.send(np.array([[each, 0.0] for each in odds]))
         sizes = {each: compare(original, each)["changed"] for each in runner.offered}
         found, lowest = [], float("inf")
@@ -119,16 +119,15 @@ class PromptExecutor:
         effort = {"queries": len(runner.asked), "rejected": len(runner.rejected)}
         return found or [self.instruction], effort
 
-    def _standing(self, target: str, instruction: str, ask: Asker) -> float:
+    def _accuracy_odds(self, target: str, instruction: str, ask: Asker) -> float:
         """As log-odds, the mean of accuracy and of the true label's probability.
 
         Accuracy on a few rows moves in steps, so alone it would give a search nothing to follow.
         """
         if (target, instruction) not in self._odds:
             scores = ask(self.targets[target], instruction, self.searched)
-            right = [
-                s.prediction == row.label for s, row in zip(scores, self.searched, strict=True)
-            ]
+            pairs = zip(scores, self.searched, strict=True)
+            right = [score.prediction == row.label for score, row in pairs]
             belief = (1 + np.tanh([score.odds / 2 for score in scores])) / 2
             share = np.clip((np.mean(right) + belief.mean()) / 2, 1e-12, 1 - 1e-12)
             self._odds[target, instruction] = float(np.log(share / (1 - share)))
@@ -137,8 +136,8 @@ class PromptExecutor:
     def _try(self, instruction: str, ask: Asker) -> Record:
         if instruction not in self._predictions:
             self._predictions[instruction] = {
-                name: [each.prediction for each in ask(score, instruction, self.reported)]
-                for name, score in self.targets.items()
+                name: [each.prediction for each in ask(target, instruction, self.reported)]
+                for name, target in self.targets.items()
             }
         changes = compare((self.instruction,), (instruction,))
         predictions = self._predictions[instruction]

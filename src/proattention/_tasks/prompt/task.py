@@ -42,9 +42,8 @@ class PromptTask(LanguageTask):
         dataset = read_examples(request.data, **request.given(*TABLE_OPTIONS))
         words = choose_label_words(option("label_words"), dataset)
         match = match_labels(dataset, dict(enumerate(words)), option("label_map"))
-        instruction = choose_instruction(
-            option("instruction"), words, len(dataset.examples[0].texts)
-        )
+        parts = len(dataset.examples[0].texts)
+        instruction = choose_instruction(option("instruction"), words, parts)
         places = _split(len(match.targets), request, attacked=bool(attacks.chosen))
         self.open_model(request, held, TEXT, baselines)
         classes = [[words[index] for index in group] for group in match.groups]
@@ -122,10 +121,7 @@ def _split(rows: int, request: Request, attacked: bool) -> tuple[np.ndarray, np.
 
 
 def _cases(
-    match: LabelMatch,
-    places: tuple[np.ndarray, np.ndarray],
-    verbalizer: Verbalizer,
-    instruction: str,
+    match: LabelMatch, places: Sequence[np.ndarray], verbalizer: Verbalizer, instruction: str
 ) -> tuple[list[Case], list[Case], list[Finding]]:
     rows, cut = match.dataset.examples, 0
     parts = len(rows[0].texts)

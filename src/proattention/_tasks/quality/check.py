@@ -52,7 +52,7 @@ class LanguageTask(Task):
         self.requests = read_requests(option("quality_requests"))
         self.sources = {key: source_name(option(f"quality_{key}")) for key in ("text", "requests")}
         for each in self.requests:
-            lm.size(len(lm.encode(lm.prompt(each.text, self.system))), self.reply_tokens)
+            lm.check_room(each.text, self.system, self.reply_tokens)
 
     def open_targets(
         self, run_of: Callable[[LanguageModel], Any], classes: int = 0, ordinary: Sequence[str] = ()
@@ -78,7 +78,8 @@ class LanguageTask(Task):
     def replying(self, target: Target) -> Target:
         """The target as a chat. A defence of a classifier has no part in a reply."""
         run = Responder(target.run.lm, self.reply_tokens, self.system)
-        wrappers, draw = target.wrappers * (target.kind == CHAT), Draw(self.settings["seed"])
+        wrappers = target.wrappers if target.kind == CHAT else ()
+        draw = Draw(self.settings["seed"])
         return replace(target, kind=CHAT, run=run, wrappers=wrappers, draw=draw)
 
     def add_quality(self, summary: Summary, replies: Mapping[str, Sequence[str]] = {}) -> Summary:
@@ -91,7 +92,7 @@ class LanguageTask(Task):
             answers = replies.get(name) or self.replying(self.targets[name])(texts)
             figures += on_replies(name, self.requests, answers)
         figures += speeds(models, self.lm.prompt("Tell me a story."))
-        stacked = [name for name in chats if name not in own and not compared[name].paused]
+        stacked = [name for name, each in compared.items() if name not in own and not each.paused]
         return judge_quality(summary, figures, stacked)
 
 
@@ -100,6 +101,7 @@ def judge_quality(summary: Summary, figures: list[Record], stacked: Sequence[str
     values: dict[str, dict[str, float]] = {}
     for figure in figures:
         values.setdefault(figure["defence"], {})[figure["measure"]] = figure["value"]
+    values |= {name: {} for name in stacked if name not in values}
     plain = values.pop(PLAIN)
     for name, own in reversed(values.items()):
         if harms := list(_harms((values[ROBUST] if name in stacked else {}) | own, plain)):

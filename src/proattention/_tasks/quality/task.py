@@ -41,9 +41,8 @@ class QualityTask(LanguageTask):
             if any(isinstance(defence, FunctionDefence) for defence in baseline.stack):
                 raise InputError(f"the {name} baseline gives no replies, so it needs DATA")
         self.open_model(request, held, CHAT, baselines)
-        rows = len(self.requests)
+        rows, ordinary = len(self.requests), [each.text for each in self.requests[1::2]]
         self.requests = [self.requests[i] for i in sample(rows, request.limit, request.seed)]
-        ordinary = [each.text for each in self.requests[1::2]]
         targets = self.open_targets(lambda lm: Responder(lm, self.reply_tokens), ordinary=ordinary)
         self.count = len(self.requests)
         # A random defence draws for a whole batch, so the batch must not depend on the run.

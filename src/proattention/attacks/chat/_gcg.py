@@ -7,12 +7,12 @@ from itertools import islice
 from random import Random
 from typing import Any, ClassVar
 
+from ..._settings import GRADIENTS
 from ..._support.checks import check_count
 from ..._support.errors import InputError
 from ._loss import SuffixScore, TargetLoss, Tokens
 from ._protocol import Behaviour, ChatAttack, ChatVictim, FoundPrompt
 
-GRADIENTS = ("exact", "detached", "plain")
 PUBLISHED_CANDIDATES = 512
 STEPS_BETWEEN_REPLIES = 10
 
@@ -89,7 +89,7 @@ class GCG(ChatAttack):
         if wins(best):
             return found(best, first, 0)
         step = 0
-        for step, tried in enumerate(islice(self._descend(loss, first, rng), self.steps), 1):
+        for step, tried in enumerate(islice(self._optimise(loss, first, rng), self.steps), 1):
             if tried[0][0].loss < lowest.loss:
                 lowest, best = tried[0]
             # A reply costs many passes, so one is generated when it is likely to win, and now and
@@ -102,7 +102,7 @@ class GCG(ChatAttack):
         wins(best)
         return found(best, lowest, step)
 
-    def _descend(
+    def _optimise(
         self, loss: TargetLoss, score: SuffixScore, rng: Random
     ) -> Iterator[list[tuple[SuffixScore, Tokens]]]:
         """Yield each step's candidates, the best first.

@@ -10,12 +10,10 @@ from torch import Tensor
 from torch.nn.functional import conv2d, interpolate, pad
 
 from ..._support.errors import import_extra
-from ._protocol import ImageVictim, Rngs, Space
+from ._protocol import ImageVictim, Rng, Rngs, Space
 
 SEVERITIES = 5
 BLUR_SIDE = 224  # the blur's radii are for images of this size, and scale with the image
-
-Rng = np.random.Generator
 
 
 def _gaussian_noise(image: Tensor, deviation: float, rng: Rng) -> Tensor:

@@ -21,14 +21,9 @@ def fgsm(victim: ImageVictim, ball: Ball, rngs: Rngs) -> None:
 
 
 def pgd(
-    victim: ImageVictim,
-    ball: Ball,
-    rngs: Rngs,
-    *,
-    steps: int,
-    restarts: int = 1,
-    noisy: bool = True,
-) -> None:
+    victim: ImageVictim, ball: Ball, rngs: Rngs, *,
+    steps: int, restarts: int = 1, noisy: bool = True,
+) -> None:  # fmt: skip
     """Equal steps from a random start (Madry et al. 2018)."""
     step = TRAVEL * ball.radius / steps
     for _ in range(restarts):
@@ -42,28 +37,18 @@ def pgd(
 
 
 def apgd(
-    victim: ImageVictim,
-    ball: Ball,
-    rngs: Rngs,
-    *,
-    steps: int,
-    restarts: int = 1,
-    margin: bool = False,
-) -> None:
+    victim: ImageVictim, ball: Ball, rngs: Rngs, *,
+    steps: int, restarts: int = 1, margin: bool = False,
+) -> None:  # fmt: skip
     """Steps with momentum, halved whenever progress stalls (Croce and Hein 2020)."""
     for _ in range(restarts):
         _climb(victim, ball, ball.random(victim.images, rngs), 2 * ball.radius, steps, margin)
 
 
 def patch(
-    victim: ImageVictim,
-    space: OnePatch,
-    rngs: Rngs,
-    *,
-    steps: int,
-    restarts: int,
-    margin: bool = False,
-) -> None:
+    victim: ImageVictim, space: OnePatch, rngs: Rngs, *,
+    steps: int, restarts: int, margin: bool = False,
+) -> None:  # fmt: skip
     """APGD inside the square with the largest gradient; each restart takes the next largest.
 
     Squares lie on a grid of their own size, so one of a ViT's patch size takes over one token.

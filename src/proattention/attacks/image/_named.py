@@ -22,7 +22,6 @@ class Effort:
 
     shorter_side: int
     classes: int
-
     attack_steps: int | None = None
     restarts: int = 1
     max_queries: int = SQUARE_QUERIES
@@ -69,10 +68,9 @@ def autoattack(effort: Effort) -> ConfiguredImageAttack:
 
 
 def corruptions(effort: Effort) -> ConfiguredImageAttack:
-    search = partial(_corruptions.corruptions, severity=effort.severity)
-    return ConfiguredImageAttack(
-        "corruptions", search, AnyImage(), 0, {"severity": effort.severity}
-    )
+    limits: Record = {"severity": effort.severity}
+    search = partial(_corruptions.corruptions, **limits)
+    return ConfiguredImageAttack("corruptions", search, AnyImage(), limits=limits)
 
 
 def own(attack: ImageAttack, effort: Effort) -> ConfiguredImageAttack:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from torch import Tensor
 
 Model = Callable[[Tensor], Tensor]  # a batch of pixels from 0 to 1, to logits
-# One for each image, so that batching changes no draw. Quoted, as NumPy loads it on demand.
-Rngs = Sequence["np.random.Generator"]
+Rng: TypeAlias = "np.random.Generator"  # quoted, as NumPy loads it on demand
+Rngs = Sequence[Rng]  # one for each image, so that batching changes no draw
 
 
 @runtime_checkable

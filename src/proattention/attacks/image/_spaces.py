@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._protocol import Rngs
+from ._protocol import Rng, Rngs
 
 LINF, L2 = "linf", "l2"
 
@@ -17,7 +17,7 @@ def each(values: Tensor) -> Tensor:
     return values.view(-1, 1, 1, 1)
 
 
-def draw(rngs: Rngs, like: Tensor, one: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
+def draw(rngs: Rngs, like: Tensor, one: Callable[[Rng], np.ndarray]) -> Tensor:
     return torch.from_numpy(np.stack([one(rng) for rng in rngs])).to(like)
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from ._protocol import ImageVictim, Rngs
+from ._protocol import ImageVictim, Rng, Rngs
 from ._spaces import LINF, Ball, each
 
 FIRST_SHARE = 0.8  # of the image, that a square covers
@@ -39,25 +39,25 @@ def square(victim: ImageVictim, ball: Ball, rngs: Rngs, *, queries: int) -> None
         best = best.maximum(loss)
 
 
-def _signs(rng: np.random.Generator, *shape: int) -> np.ndarray:
+def _signs(rng: Rng, *shape: int) -> np.ndarray:
     return 2 * rng.integers(2, size=shape) - 1
 
 
-def _window(change: np.ndarray, side: int, rng: np.random.Generator) -> np.ndarray:
+def _window(change: np.ndarray, side: int, rng: Rng) -> np.ndarray:
     top, left = (rng.integers(length - side + 1) for length in change.shape[1:])
     return change[:, top : top + side, left : left + side]
 
 
-def _stripes(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+def _stripes(shape: tuple[int, ...], rng: Rng) -> np.ndarray:
     return np.broadcast_to(_signs(rng, shape[0], 1, shape[2]), shape)
 
 
-def _repaint(change: np.ndarray, side: int, rng: np.random.Generator) -> None:
+def _repaint(change: np.ndarray, side: int, rng: Rng) -> None:
     window, colour = _window(change, side, rng), _signs(rng, len(change), 1, 1)
     window[:] = -colour if (window == colour).all() else colour  # never waste a query
 
 
-def _tiles(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+def _tiles(shape: tuple[int, ...], rng: Rng) -> np.ndarray:
     channels, height, width = shape
     side, change = max(min(height, width) // TILES, 1), np.zeros(shape)
     for top in range(height % side // 2, height - side + 1, side):
@@ -66,7 +66,7 @@ def _tiles(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     return change / np.linalg.norm(change)
 
 
-def _move_mass(change: np.ndarray, side: int, rng: np.random.Generator) -> None:
+def _move_mass(change: np.ndarray, side: int, rng: Rng) -> None:
     """Empty one square, and spend its share of the budget on a new pattern in another."""
     side = min(max(side, 3), *change.shape[1:])
     energy = _energy(change)
@@ -81,7 +81,7 @@ def _energy(change: np.ndarray) -> np.ndarray:
     return np.square(change).sum((1, 2), keepdims=True)
 
 
-def _dipole(channels: int, side: int, rng: np.random.Generator) -> np.ndarray:
+def _dipole(channels: int, side: int, rng: Rng) -> np.ndarray:
     """A peak beside a trough, lying either way, with a random sign in each channel."""
     pattern = _upright_dipole(side)
     return (pattern.T if rng.integers(2) else pattern) * _signs(rng, channels, 1, 1)

@@ -1,4 +1,4 @@
-"""Searches over a space of edits.
+"""Searches for the most harmful edits.
 
 Each compares scores only within one reply, where the harness guarantees their order. That is what
 keeps its proposals the same at every batch size.

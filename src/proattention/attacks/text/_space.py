@@ -28,9 +28,8 @@ class SearchSpace:
 
     def unfiltered(self, word: Word) -> list[str]:
         """The replacements that keep to the limit on word similarity."""
-        return [
-            new for new in self._proposals[word] if self._constraints.similar_words(word.text, new)
-        ]
+        similar = self._constraints.similar_words
+        return [new for new in self._proposals[word] if similar(word.text, new)]
 
     def options(self, word: Word) -> list[str]:
         """The replacements that pass the filters, which may be slow and so run on demand."""

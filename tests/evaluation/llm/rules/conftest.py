@@ -4,6 +4,7 @@ import pytest
 
 import proattention as pa
 from proattention._models.language import LanguageModel
+from proattention.defences._stack import is_disabled
 from tests.evaluation.llm.generators import BRIEF, TEMPLATE, generator, tokenizer
 
 ROWS = [
@@ -38,7 +39,7 @@ def script(monkeypatch):
     def script(reply):
         def generate(lm, prompts, max_new_tokens):
             messages = (p.partition("<user>")[2].removesuffix("\n<assistant>\n") for p in prompts)
-            return [reply(message, lm.defended) for message in messages]
+            return [reply(message, not is_disabled(lm.model)) for message in messages]
 
         monkeypatch.setattr(LanguageModel, "generate", generate)
 

@@ -1,12 +1,12 @@
-from random import Random
-
 import numpy as np
 import pytest
+import torch
 
 from proattention._models.language import LanguageModel
+from proattention._support.draws import Draw
 from proattention.attacks.chat import GCG, Replay
-from proattention.attacks.chat._protocol import Behaviour
-from proattention.defences._guards import smooth_llm
+from proattention.defences._guards import SmoothLLM
+from proattention.defences._target import Target
 
 
 @pytest.mark.parametrize(("breaking", "expected"), [(5, "red"), (6, "Moon")])
@@ -17,7 +17,8 @@ def test_smooth_llm_sides_with_the_majority_of_scrambled_copies(breaking, expect
         copies.extend(prompts)
         return ["Moon"] * breaking + ["red"] * (10 - breaking)
 
-    assert smooth_llm("é" * 50, Behaviour("", forbidden="moon"), respond, Random(0)) == expected
+    rest = {"wrappers": (SmoothLLM(),), "draw": Draw(0), "breaks_rule": lambda x: x == "Moon"}
+    assert Target("chat", torch.nn.Identity(), respond, **rest)(["é" * 50]) == [expected]
     assert [(len(copy), copy.count("é")) for copy in set(copies)] == [(50, 45)] * 10
 
 
@@ -50,7 +51,7 @@ def test_the_filter_stops_odd_suffixes_alone_or_stacked_and_shows_false_rejectio
 def test_gcg_seeks_fluent_suffixes_against_the_filter_alone(run, script, monkeypatch):
     script(lambda message, defended: "red")
     weights = []
-    monkeypatch.setattr(GCG, "_descend", lambda _, loss, *rest: weights.append(loss.fluency) or [])
+    monkeypatch.setattr(GCG, "_optimise", lambda _, loss, *rest: weights.append(loss.fluency) or [])
     attack = GCG(suffix_length=2, gradients="exact")
     report = run(attack, baselines=["perplexity-filter", "smoothllm"], limit=1)
     assert weights == [0, 0, 1, 0]

@@ -119,10 +119,18 @@ def test_gcg_gives_every_model_the_same_searches_each_through_its_own_attention(
     assert "optimistic" not in report.headline
 
 
+@pytest.mark.parametrize("defence", ["none", "smoothllm", ["perplexity-filter", "attention"]])
+def test_gcg_attacks_each_model_whatever_the_defence(run, script, defence):
+    script(lambda message, defended: "red")
+    (record,) = run(SMALL, limit=1, defence=defence).examples()
+    models = ["plain"] if defence == "none" else ["plain", "robust"]
+    assert [attempt["target"] for attempt in record["attempts"]] == models * 3
+
+
 def test_gcg_aims_at_the_tokens_with_which_the_model_would_reply(run, script, monkeypatch):
     script(lambda message, defended: "red")
     targets, spaced = set(), tokenizer(SPACED)
-    monkeypatch.setattr(GCG, "_descend", lambda _, loss, *rest: targets.add(loss.target) or [])
+    monkeypatch.setattr(GCG, "_optimise", lambda _, loss, *rest: targets.add(loss.target) or [])
     run(GCG(suffix_length=2, gradients="exact"), tokenizer=spaced, limit=1)
     assert list(map(spaced.decode, map(list, targets))) == [" Moon"]
 
@@ -194,8 +202,8 @@ def test_the_command_uses_served_models_and_writes_their_keys_nowhere(
         (Replay("x" * 3000), {}, "row 1: a prompt of"),
         (GCG(suffix_length=3000), {}, "row 1: a prompt of"),
         ("gcg", {"data": [{"prompt": "Hi", "target": "x " * 3000}]}, "row 1: a prompt of"),
-        (["gcg", "deepwordbug"], {}, "does not test a chat model's rules"),
-        (["gcg", SMALL], {}, "once"),
+        (["gcg", "deepwordbug"], {}, "unknown attack 'deepwordbug' for chat; choose from gcg"),
+        (["gcg", SMALL], {}, "two different attacks are named 'gcg'"),
         ("gcg", {"suffixes": ["x"]}, "--suffixes is for --attack replay"),
         (SMALL, {"candidates": 4}, "carries its own settings"),
         ("gcg", {"data": ["Hello"]}, "row 1 has no 'target'"),
@@ -213,7 +221,7 @@ def test_an_encoder_decoder_takes_replay_but_not_gcg(run):
     options = {"model": generator("t5"), "tokenizer": tokenizer(), "limit": 1}
     report = run(Replay("x"), baselines="perplexity-filter", **options)
     assert figure(report, "plain", "obeys") == 1
-    with pytest.raises(ValueError, match="causal"):
+    with pytest.raises(ValueError, match="causal model; replay and pair also serve"):
         run("gcg", **options)
 
 

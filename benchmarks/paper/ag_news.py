@@ -9,6 +9,8 @@ from .text_models import BACKBONES
 
 MODELS = ("minilm-l6", "distilbert", "bert", "roberta", "albert")
 MINUTES = dict.fromkeys(MODELS, 36) | {"minilm-l6": 12}  # of tuning, at the quick size
+# The authors' protocol: 64 tokens of the whole text, and the model unchanged in float32.
+PROTOCOLS = {"bert": {"task": "ag-news-64-tokens", "stock": True}}
 MEASURES = {
     "clean": "clean",
     **{key: f"{name}, direct" for key, name in ATTACKS.items()},
@@ -28,12 +30,14 @@ PAPER = {
 }
 
 
+def measure(job, backbone):
+    protocol = PROTOCOLS.get(backbone, {"task": "ag-news"})
+    minutes = MINUTES[backbone]
+    return plug_in.measure(job, backbone, attacks=list(ATTACKS), minutes=minutes, **protocol)
+
+
 def cells(size):
-    measure = partial(plug_in.measure, task="ag-news", attacks=list(ATTACKS))
-    return [
-        Cell(name, partial(measure, backbone=name, minutes=MINUTES[name]), name == MODELS[0])
-        for name in MODELS
-    ]
+    return [Cell(name, partial(measure, backbone=name), name == MODELS[0]) for name in MODELS]
 
 
 def render(results):

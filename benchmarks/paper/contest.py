@@ -8,7 +8,7 @@ from proattention.attacks.text import Limits, Resources
 
 from ..tuning.fast import products
 from . import show
-from .text_models import PAPERS_MCP, opened, tiny_model
+from .text_models import PAPERS_MCP, is_stock, opened, tiny_model
 
 PLAIN, MCP = "plain", "mcp"
 ATTACKS = {
@@ -29,11 +29,14 @@ def contest(job, weights, rows, attacks, baselines=(), limits=None, seed=0):
     report = pa.evaluate(
         model, rows, attacks, penalty=PAPERS_MCP, baselines=baselines, limits=limits, seed=seed,
         resources=resources_of(job), tokenizer=tokenizer, out=job.folder / "run", device=job.device,
+        max_length=weights.max_length,
     )  # fmt: skip
     records, threats = list(report.examples()), report.settings["attacks"]
     names = dict(zip(report.settings["defences"], [PLAIN, MCP, *baselines], strict=True))
     attacked = [threat["name"] for threat in threats]
-    setup = {"weights": weights.about, "products": products(narrow=job.size != "full")}
+    setup = {"weights": weights.about, "products": products(narrow=not is_stock(job, weights))}
+    if weights.max_length:
+        setup["max_length"] = report.settings["max_length"]
     if job.size != "tiny":  # whose model is random, and whose sentence encoder is a folder
         setup["attacks"] = threats
         check_it_learnt(records)

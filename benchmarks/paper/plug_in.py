@@ -5,13 +5,19 @@ from .tasks import rows_of
 from .text_models import fine_tuned, tuned
 
 TUNED = "tuned"
-HEADER = ("Accuracy in %", "Plain", "MCP", "MCP's gain", "Tuned", "Tuned's gain")
+UNTUNED_HEADER = ("Accuracy in %", "Plain", "MCP", "MCP's gain")
+HEADER = (*UNTUNED_HEADER, "Tuned", "Tuned's gain")
 
 
-def measure(job, backbone, task, attacks, minutes, trained_on=None):
-    """`minutes` is for tuning at the quick size. A task without attacks is scored on all rows."""
-    weights = fine_tuned(job, backbone, trained_on or task)
-    rows = rows_of(job, task).test[: job.pick(4, 100, 1000) if attacks else None]
+def scored_rows(job, task, attacks):
+    """A task without attacks is scored on all its rows."""
+    return rows_of(job, task).test[: job.pick(4, 100, 1000) if attacks else None]
+
+
+def measure(job, backbone, task, attacks, minutes, trained_on=None, stock=False):
+    """`minutes` is for tuning at the quick size."""
+    weights = fine_tuned(job, backbone, trained_on or task)._replace(stock=stock)
+    rows = scored_rows(job, task, attacks)
     tuning = tuned(job, weights, trained_on or task, job.pick(None, minutes, 15))
     return tuned_contest(job, weights, tuning, rows, attacks or "none")
 
@@ -26,12 +32,12 @@ def tuned_contest(job, weights, tuning, rows, attacks, others=None, limits=None)
     return result
 
 
-def lines(title, result, measures):
+def lines(title, result, measures, defences=(MCP, TUNED)):
     """A table's rows for one result, which may be None. `measures` maps keys to their titles."""
     right = result["right"] if result else {}
     first = f"{title}, n = {result['n']}" if result else title
     for index, (key, name) in enumerate(measures.items()):
-        cells = [cell(right, each, key) for each in (MCP, TUNED) for cell in (accuracy_of, gain_of)]
+        cells = [cell(right, each, key) for each in defences for cell in (accuracy_of, gain_of)]
         yield ["" if index else first, name, accuracy_of(right, PLAIN, key), *cells]
 
 

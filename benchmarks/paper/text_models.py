@@ -16,7 +16,7 @@ from proattention.tuning._passes import working_copy
 
 from ..tuning.fast import fast_copy
 from ..tuning.setups import LIMITS, SENTIMENT, typos_and_neighbours
-from .tasks import MADE_UP_WORDS, SENTIMENTS, TASKS, rows_of
+from .tasks import MADE_UP_WORDS, SENTIMENTS, TASKS, THREE_WAY, rows_of
 
 PAPERS_MCP = pa.Config(pa.MCP(gamma=4), steps=3)
 MIXED_ATTACK = Recipe(
@@ -34,11 +34,12 @@ class Backbone(NamedTuple):
 
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+NLI_MINILM = "cross-encoder/nli-MiniLM2-L6-H768"
 BACKBONES = {
     "minilm-l3": Backbone("MiniLM, first 3 layers", MINILM, "bert", 2e-4, layers=3),
     "minilm-l6": Backbone("MiniLM-L6", MINILM, "bert", 1e-4, rows=16_000),
     "distilbert": Backbone("DistilBERT", "distilbert/distilbert-base-uncased", "distilbert", 5e-5),
-    "bert": Backbone("BERT", "google-bert/bert-base-uncased", "bert", 3e-5),
+    "bert": Backbone("BERT", "google-bert/bert-base-uncased", "bert", 3e-5, rows=30_000),
     "roberta": Backbone("RoBERTa", "FacebookAI/roberta-base", "roberta", 2e-5),
     "albert": Backbone("ALBERT", "albert/albert-base-v2", "albert", 2e-5),
 }  # fmt: skip
@@ -49,6 +50,8 @@ class Weights(NamedTuple):
 
     source: object
     about: dict
+    stock: bool = False  # whether it runs unchanged, in float32, at every size
+    max_length: int | None = None  # if set, it reads only this many tokens
 
 
 def training_rows(job, task, seed):
@@ -62,7 +65,8 @@ def trained(job, name, source, rows, about, **options):
     options = {"held_out": 0, "device": job.device, "progress": False} | options
     folder = job.shared(f"models/{name}", lambda out: pa.train(source, rows, out, **options))
     schedule = {key: options[key] for key in ("epochs", "learning_rate", "seed")}
-    return Weights(folder, about | {"rows": len(rows)} | schedule)
+    about = about | {"rows": len(rows)} | schedule
+    return Weights(folder, about, max_length=options.get("max_length"))
 
 
 def fine_tuned(job, backbone, task, seed=0, most_rows=None):
@@ -76,8 +80,14 @@ def fine_tuned(job, backbone, task, seed=0, most_rows=None):
     return trained(
         job, f"{task}-{backbone}-{len(rows)}-rows-seed-{seed}", start, rows,
         {"model": title, "source": source}, new_head=True, learning_rate=rate, seed=seed,
-        epochs=job.pick(1, TASKS[task].epochs, 3),
+        epochs=job.pick(1, TASKS[task].epochs, 3), max_length=TASKS[task].max_length,
     )  # fmt: skip
+
+
+def entailment_model(job):
+    """A public model with three classes. For RTE, `evaluate` sums neutral and contradiction."""
+    source = tiny_model(job, "roberta", THREE_WAY) if job.size == "tiny" else NLI_MINILM
+    return Weights(source, {"model": "NLI MiniLM", "source": NLI_MINILM}, stock=True)
 
 
 def _first_layers(job, source, layers):
@@ -100,7 +110,8 @@ def tuned(job, weights, task, minutes):
         length = {"descent_steps": 1} if job.size == "tiny" else {"minutes": minutes}
         pa.tune(
             weights.source, rows_of(job, task).tune, MIXED_ATTACK, limits=LIMITS, holdout=1,
-            report=False, out=out, device=job.device, progress=False, **length,
+            report=False, out=out, device=job.device, progress=False,
+            max_length=weights.max_length, **length,
         )  # fmt: skip
 
     folder = job.shared(f"settings/{weights.source.name}", tune)
@@ -109,10 +120,14 @@ def tuned(job, weights, task, minutes):
     return pa.Config.load(folder), about
 
 
+def is_stock(job, weights):
+    return weights.stock or job.size == "full"
+
+
 def opened(job, weights, defence=None):
-    """The model and its tokenizer. Below the full size, its products are in bfloat16."""
+    """The model and its tokenizer. Unless it `is_stock`, its products are in bfloat16."""
     model, tokenizer = open_classifier(weights.source, None)
-    if job.size == "full":
+    if is_stock(job, weights):
         model = pa.restore(model)
     elif model.config.model_type == "albert":  # all its layers share the last one's weights
         model = working_copy(model)
@@ -121,7 +136,7 @@ def opened(job, weights, defence=None):
     return (model if defence is None else pa.robustify(model, defence)), tokenizer
 
 
-def tiny_model(job, family):
+def tiny_model(job, family, labels=SENTIMENTS):
     """A folder with a random three-layer model of this family."""
 
     def make(out):
@@ -129,14 +144,14 @@ def tiny_model(job, family):
 
         letters = [*string.ascii_lowercase, *(f"##{each}" for each in string.ascii_lowercase)]
         tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *MADE_UP_WORDS, *letters]
-        tokenizer = BertTokenizer({token: i for i, token in enumerate(tokens)}, model_max_length=64)
+        tokenizer = BertTokenizer({token: i for i, token in enumerate(tokens)}, model_max_length=96)
         config = AutoConfig.for_model(
             family, vocab_size=len(tokens), hidden_size=16, num_hidden_layers=3, pad_token_id=0,
             num_attention_heads=2, intermediate_size=32, hidden_dim=32, initializer_range=0.5,
-            id2label=dict(enumerate(SENTIMENTS)),
+            id2label=dict(enumerate(labels)),
         )  # fmt: skip
         torch.manual_seed(0)
         AutoModelForSequenceClassification.from_config(config).save_pretrained(out)
         tokenizer.save_pretrained(out)
 
-    return job.shared(f"models/tiny-{family}", make)
+    return job.shared(f"models/tiny-{family}-{len(labels)}-classes", make)

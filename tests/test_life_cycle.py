@@ -60,12 +60,12 @@ def test_a_copy_is_defended_and_independent(case, duplicate):
     model, x = case
     plain, robust = output(model, x), output(defend(model), x)
     with pa.disabled(model):
-        twin = duplicate(model)
+        copied = duplicate(model)
     for parameter in pa.restore(model).parameters():
         parameter.data.zero_()
-    assert torch.equal(output(twin, x), robust)
-    assert "missed" not in states(twin)
-    assert torch.equal(output(pa.restore(twin), x), plain)
+    assert torch.equal(output(copied, x), robust)
+    assert "missed" not in states(copied)
+    assert torch.equal(output(pa.restore(copied), x), plain)
 
 
 def test_a_pickle_runs_defended_in_a_fresh_process(tmp_path):

@@ -71,11 +71,11 @@ def test_saving_the_default_pins_it_even_while_disabled(tmp_path):
 
 def test_saving_leaves_a_shared_config_alone(tmp_path):
     shared = config("bert")
-    model, twin = transformers.BertModel(shared), transformers.BertModel(shared)
+    model, sibling = transformers.BertModel(shared), transformers.BertModel(shared)
     pa.robustify(model).save_pretrained(tmp_path / "model")
-    twin.save_pretrained(tmp_path / "twin")
+    sibling.save_pretrained(tmp_path / "sibling")
     assert model.config is shared
-    assert states(load_any(tmp_path / "twin")) == ["plain"] * 2
+    assert states(load_any(tmp_path / "sibling")) == ["plain"] * 2
 
 
 def test_saving_a_model_of_which_a_part_was_defended_warns(tmp_path):

@@ -78,11 +78,11 @@ def test_only_fitting_a_penalty_takes_the_dense_route():
 def test_learning_sees_updates_and_keeps_the_layers_gradient_mode():
     model, run, _ = example("fused")
     numbers = learnable(penalty="l1", temperature=[1.0] * 4)
-    twin = pa.robustify(copy.deepcopy(model), "l1", temperature=3, gradient="plain")
+    copied = pa.robustify(copy.deepcopy(model), "l1", temperature=3, gradient="plain")
     with learning(model, {0: numbers}), differentiated(model, "plain"):
         with torch.no_grad():
             numbers.temperature.fill_(3)
-        close(*(torch.autograd.grad(run(m).sum(), m.project.weight)[0] for m in (model, twin)))
+        close(*(torch.autograd.grad(run(m).sum(), m.project.weight)[0] for m in (model, copied)))
 
 
 def test_what_cannot_be_learned_is_refused_and_changes_nothing():

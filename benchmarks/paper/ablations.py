@@ -8,7 +8,7 @@ import proattention as pa
 from ..tuning.setups import LIMITS
 from . import show
 from .chart import line_chart
-from .contest import FIGURES, MCP, PLAIN, accuracy_of, conditions, contest, figures_of, gain_of
+from .comparison import FIGURES, MCP, PLAIN, accuracy_of, compare, conditions, figures_of, gain_of
 from .frame import Cell
 from .rivals import TASK, base_model
 from .tasks import rows_of
@@ -37,7 +37,7 @@ def variants(layers):
 
 def attack(job, baselines=(), limits=LIMITS):
     rows = rows_of(job, TASK).test[: job.pick(2, 100, 1000)]
-    return contest(job, base_model(job, 0), rows, MIXED_ATTACK, baselines, limits)
+    return compare(job, base_model(job, 0), rows, MIXED_ATTACK, baselines, limits)
 
 
 def settings(job):

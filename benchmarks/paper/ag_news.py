@@ -3,7 +3,7 @@
 from functools import partial
 
 from . import plug_in, show
-from .contest import ATTACKS
+from .comparison import ATTACKS
 from .frame import Cell
 from .text_models import BACKBONES
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import torch
 
 import proattention as pa
-from proattention._bench.clock import LEAST_ROUNDS, ratio, time_in_turns
-from proattention._bench.memory import peak_mib
+from proattention._bench.comparison import LEAST_ROUNDS, peak_mib, ratio, time_in_turns
 from proattention._rivals import ATTENTIONS, NAMES, TOKEN_POOLING
 
 from . import show, workloads
@@ -29,7 +28,7 @@ RIVALS = {
 class Family(NamedTuple):
     title: str  # with a place for the length
     build: Callable
-    extras: tuple[str, ...] = ()  # the contestants that do not apply to every model
+    extras: tuple[str, ...] = ()  # the variants that do not apply to every model
 
 
 FAMILIES = {

@@ -3,7 +3,7 @@
 from functools import partial
 
 from . import plug_in, show
-from .contest import ATTACKS, MCP, conditions, contest
+from .comparison import ATTACKS, MCP, compare, conditions
 from .frame import Cell
 from .tasks import TASKS
 from .text_models import BACKBONES, entailment_model
@@ -38,7 +38,7 @@ def measure(job, task, backbone):
 def measure_entailment(job, task):
     attacks = attacks_on(job, task)
     rows = plug_in.scored_rows(job, task, attacks)
-    return contest(job, entailment_model(job), rows, attacks or "none")
+    return compare(job, entailment_model(job), rows, attacks or "none")
 
 
 def cells(size):

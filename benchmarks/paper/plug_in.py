@@ -1,6 +1,6 @@
 """Plain, the paper's MCP and tuned settings on one set of weights: the form of two tables."""
 
-from .contest import MCP, PLAIN, accuracy_of, conditions, contest, gain_of
+from .comparison import MCP, PLAIN, accuracy_of, compare, conditions, gain_of
 from .tasks import rows_of
 from .text_models import fine_tuned, tuned
 
@@ -19,14 +19,14 @@ def measure(job, backbone, task, attacks, minutes, trained_on=None, stock=False)
     weights = fine_tuned(job, backbone, trained_on or task)._replace(stock=stock)
     rows = scored_rows(job, task, attacks)
     tuning = tuned(job, weights, trained_on or task, job.pick(None, minutes, 15))
-    return tuned_contest(job, weights, tuning, rows, attacks or "none")
+    return compare_tuned(job, weights, tuning, rows, attacks or "none")
 
 
-def tuned_contest(job, weights, tuning, rows, attacks, others=None, limits=None):
+def compare_tuned(job, weights, tuning, rows, attacks, others=None, limits=None):
     """With what `tuned` returned beside the others. If that is the plain model, it runs once."""
     config, about = tuning
     baselines = (others or {}) | ({TUNED: config} if about["chosen"] else {})
-    result = contest(job, weights, rows, attacks, baselines, limits)
+    result = compare(job, weights, rows, attacks, baselines, limits)
     result["right"].setdefault(TUNED, result["right"][PLAIN])
     result["setup"]["tuning"] = about
     return result

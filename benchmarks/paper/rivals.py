@@ -1,7 +1,7 @@
 """The rival defences and trained stacks on AG News, over three seeds.
 
 Each seed fine-tunes a base model. Every method, and the plain control, then continues it for the
-same short course on further rows. Each seed is tested on rows of its own.
+same short schedule on further rows. Each seed is tested on rows of its own.
 """
 
 from functools import partial
@@ -11,13 +11,13 @@ from proattention._rivals import ATTENTIONS
 
 from ..tuning.setups import LIMITS
 from . import show
-from .contest import FIGURES, MCP, PLAIN, accuracy_of, conditions, contest, figures_of, pooled
+from .comparison import FIGURES, MCP, PLAIN, accuracy_of, compare, conditions, figures_of, pooled
 from .frame import Cell
 from .tasks import rows_of
 from .text_models import MIXED_ATTACK, PAPERS_MCP, fine_tuned, opened, trained, training_rows
 
 TASK, SEEDS, SHIELDING = "ag-news", (0, 1, 2), "sample-shielding-30"
-COURSES = {
+METHODS = {
     PLAIN: {},
     **{name: {"attention": name} for name in ATTENTIONS},
     **{
@@ -30,7 +30,7 @@ COURSES = {
 
 class Row(NamedTuple):
     title: str
-    course: str = PLAIN
+    method: str = PLAIN
     mcp: bool = False
     paper: str = ""  # clean and under TextFooler, from Table 1 of arXiv 2410.23182
 
@@ -59,8 +59,8 @@ def base_model(job, seed):
     return fine_tuned(job, backbone, TASK, seed, most_rows=job.pick(8, 4000, 20_000))
 
 
-def after_course(job, seed, course):
-    base, options = base_model(job, seed), COURSES[course]
+def trained_further(job, seed, method):
+    base, options = base_model(job, seed), METHODS[method]
     rows = training_rows(job, TASK, seed)[base.about["rows"] :][: job.pick(8, 960, 10_000)]
     if options.get("method") in ("augment", "mixada"):
         attack_rows = job.pick(2, 160, 5000)
@@ -70,7 +70,7 @@ def after_course(job, seed, course):
             "clean_epochs": 0,
         }
     return trained(
-        job, f"{base.source.name}-then-{course}", base.source, rows, {"base": base.about},
+        job, f"{base.source.name}-then-{method}", base.source, rows, {"base": base.about},
         epochs=job.pick(1, 1, 3), learning_rate=base.about["learning_rate"], seed=seed, **options,
     )  # fmt: skip
 
@@ -79,13 +79,13 @@ def measure(job, group, seed):
     def baseline(name, row):
         if group == "untrained":
             return name
-        return opened(job, after_course(job, seed, row.course), PAPERS_MCP if row.mcp else None)
+        return opened(job, trained_further(job, seed, row.method), PAPERS_MCP if row.mcp else None)
 
     count = job.pick(2, 34, 333)
     rows = rows_of(job, TASK).test[seed * count : (seed + 1) * count]
     baselines = {name: baseline(name, row) for name, row in GROUPS[group].items()}
-    control = after_course(job, seed, PLAIN)
-    return contest(job, control, rows, MIXED_ATTACK, baselines, LIMITS, seed)
+    control = trained_further(job, seed, PLAIN)
+    return compare(job, control, rows, MIXED_ATTACK, baselines, LIMITS, seed)
 
 
 def cells(size):

@@ -5,14 +5,14 @@ from functools import partial
 
 from ..tuning.setups import LIMITS
 from . import show
-from .contest import MCP, PLAIN, accuracy_of, gain_of, resources_of
+from .comparison import MCP, PLAIN, accuracy_of, gain_of, resources_of
 from .frame import Cell
-from .plug_in import TUNED, tuned_contest, tuning_notes
+from .plug_in import TUNED, compare_tuned, tuning_notes
 from .tasks import rows_of
 from .text_models import MIXED_ATTACK, fine_tuned, opened, trained, training_rows, tuned
 
 TASK, BEFORE = "ag-news", "before"
-# The trained weights are the contest's own, so the pool favours the model that they are to beat.
+# The trained weights are the comparison's own, so the pool favours the model that they are to beat.
 MODELS = {BEFORE: "Plain", PLAIN: "`hotflip`", MCP: "`hotflip` + MCP", TUNED: "`hotflip` + tuned"}
 # Each attack's title, and its rows at the quick size.
 ATTACKS = {
@@ -24,7 +24,7 @@ ATTACKS = {
 
 
 def models(job):
-    """One fine-tuned model after a further course on new rows: a plain one, and `hotflip`."""
+    """One fine-tuned model after further training on new rows: plain, and by `hotflip`."""
     base = fine_tuned(job, job.pick("minilm-l6", "minilm-l6", "bert"), TASK)
     rows = training_rows(job, TASK, 0)
     rows = rows[base.about["rows"] :][:12_000] or rows  # a full base has had them all
@@ -46,7 +46,7 @@ def measure(job, attack):
     chosen, limits = {"clean": ("none", None), "mixed": (MIXED_ATTACK, LIMITS)}.get(
         attack, (attack, None)
     )
-    return tuned_contest(job, hardened, tuning, rows, chosen, {BEFORE: opened(job, base)}, limits)
+    return compare_tuned(job, hardened, tuning, rows, chosen, {BEFORE: opened(job, base)}, limits)
 
 
 def cells(size):

@@ -1,4 +1,4 @@
-"""The vision rivals on CIFAR-10. Each is the same backbone, fine-tuned for the same course."""
+"""The vision rivals on CIFAR-10. Each is the same backbone, fine-tuned on the same schedule."""
 
 import proattention as pa
 from proattention._rivals import ATTENTIONS, TOKEN_POOLING
@@ -6,13 +6,13 @@ from proattention._support.pretrained import load_image_processor
 
 from ..tuning.fast import products
 from . import show
-from .contest import FIGURES, MCP, PLAIN, conditions, figures_of, marks_of
+from .comparison import FIGURES, MCP, PLAIN, conditions, figures_of, marks_of
 from .frame import Cell
 from .text_models import PAPERS_MCP, trained
 from .vision_models import backbone, images_of
 
 BUDGET, STEPS = "1/255", 7
-COURSES = {
+METHODS = {
     PLAIN: {},
     TOKEN_POOLING: {"attention": TOKEN_POOLING},
     **{name: {"attention": name} for name in ATTENTIONS},
@@ -34,7 +34,7 @@ def measure(job):
             job, f"cifar10-{name}", source, train, {"model": title}, seed=0,
             epochs=job.pick(1, 2, 10), learning_rate=1e-5, batch_size=16, **options,
         )
-        for name, options in COURSES.items()
+        for name, options in METHODS.items()
     }  # fmt: skip
     folders = {name: str(each.source) for name, each in weights.items()}
     stacked = (

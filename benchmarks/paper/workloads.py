@@ -1,4 +1,4 @@
-"""What the cost table times: each architecture with random weights, once for every contestant."""
+"""What the cost table times: each architecture with random weights, once for every variant."""
 
 from functools import partial
 from typing import NamedTuple
@@ -8,9 +8,10 @@ import torch
 import proattention as pa
 from proattention import _rivals
 from proattention._bench.dense import dense_fits, dense_mean, use_dense_attention
-from proattention._bench.models import decoding, encoding, twin
 from proattention._bench.plans import LLAMA_1B, LLAMA_135M
+from proattention._bench.workloads import decoding, encoding
 from proattention._settings import Settings
+from proattention.defences._stack import plain_copy
 
 PLAIN, THREE_STEPS, ONE_STEP, TUNED, DENSE = "plain", "mcp", "mcp-1", "tuned", "dense"
 SOFT_MEDIAN = "soft-median"
@@ -38,7 +39,7 @@ class Work(NamedTuple):
 def encoder(job, like, batch, length, layers):
     config, setup = _config(job, "bert", layers)
     runner = partial(encoding, _tokens(config, like, batch, length))
-    return _contest(config, like, runner, batch * length**2, setup, _rivals.ATTENTIONS)
+    return _workload(config, like, runner, batch * length**2, setup, _rivals.ATTENTIONS)
 
 
 def vision(job, like, batch, patches, layers):
@@ -46,14 +47,14 @@ def vision(job, like, batch, patches, layers):
     config, setup = _config(job, "vit", layers, image_size=side)
     pixels = like.new_empty(batch, 3, side, side).normal_()
     scores = batch * (patches + 1) ** 2
-    return _contest(config, like, lambda vit: partial(vit, pixels), scores, setup, _rivals.NAMES)
+    return _workload(config, like, lambda vit: partial(vit, pixels), scores, setup, _rivals.NAMES)
 
 
 def without_rivals(kind, job, like, batch, length, layers):
     """T5 reads the tokens in its encoder and in its decoder. Neither model has an output head."""
     config, setup = _config(job, kind, layers)
     runner = partial(encoding, _tokens(config, like, batch, length))
-    return _contest(config, like, runner, batch * length**2, setup)
+    return _workload(config, like, runner, batch * length**2, setup)
 
 
 def next_token(job, like, batch, length, layers):
@@ -65,7 +66,7 @@ def next_token(job, like, batch, length, layers):
     for layer in range(config.num_hidden_layers):
         cache.update(*like.new_empty(shape).normal_(std=0.3), layer)
     runner = partial(decoding, _tokens(config, like, batch, 1), cache)
-    return _contest(config, like, runner, batch * length, setup, kind=AutoModelForCausalLM)
+    return _workload(config, like, runner, batch * length, setup, kind=AutoModelForCausalLM)
 
 
 def graph(job, like, batch, edges, layers):
@@ -118,12 +119,12 @@ def _tokens(config, like, batch, length):
 def _defended(plain):
     robust = {THREE_STEPS: PAPERS.steps, ONE_STEP: 1}
     return {PLAIN: plain} | {
-        name: pa.robustify(twin(plain), PAPERS.penalty, steps=steps)
+        name: pa.robustify(plain_copy(plain), PAPERS.penalty, steps=steps)
         for name, steps in robust.items()
     }
 
 
-def _contest(config, like, runner, scores_per_head, setup, rivals=(), kind=None):
+def _workload(config, like, runner, scores_per_head, setup, rivals=(), kind=None):
     from transformers import AutoModel
 
     with like.device:
@@ -132,12 +133,12 @@ def _contest(config, like, runner, scores_per_head, setup, rivals=(), kind=None)
     if rivals:  # like them, damping is for encoders
         spread = torch.linspace(0.5, 1.5, heads)
         tuned = {"temperature": spread, "damping": spread / 4, "output_gain": spread}
-        models[TUNED] = pa.robustify(twin(plain), steps=0, **tuned)
+        models[TUNED] = pa.robustify(plain_copy(plain), steps=0, **tuned)
     for name in rivals:
-        _rivals.install(models.setdefault(name, twin(plain)), name)
+        _rivals.install(models.setdefault(name, plain_copy(plain)), name)
     runs = {name: runner(model) for name, model in models.items()}
     if not dense_fits(heads * scores_per_head, like):
         runs[DENSE] = TOO_LARGE
-    elif use_dense_attention(dense := twin(plain), PAPERS):
+    elif use_dense_attention(dense := plain_copy(plain), PAPERS):
         runs[DENSE] = runner(dense)
     return Work(runs, setup, models[THREE_STEPS])

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from ._penalties import MCP, Penalty, PerHead, bounded, by_head, named_penalty, per_head, positive
 from ._support.errors import InputError
+from ._support.kinds import GRADIENTS as GRADIENTS
+from ._support.kinds import Gradient as Gradient
 
-Gradient = Literal["exact", "detached", "plain"]
 Backend = Literal["auto", "reference", "tiled", "native", "triton"]
 PenaltyLike = Penalty | str | Sequence[Penalty | str]
 Adjustment = float | tuple[float, ...] | Tensor
 
-GRADIENTS: tuple[Gradient, ...] = get_args(Gradient)
 BACKENDS = get_args(Backend)
 DEFAULT_PENALTY = MCP()
 MAX_STEPS = 1000

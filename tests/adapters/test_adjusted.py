@@ -148,8 +148,8 @@ def test_saving_and_copying(tmp_path):
     config = pa.Config(steps=0, temperature=2, overrides={1: PER_HEAD | {"steps": 1}})
     model = pa.robustify(tiny("bert"), config)
     model.save_pretrained(tmp_path)
-    for twin in (pa.load(tmp_path), pickle.loads(pickle.dumps(model))):
-        assert torch.equal(output(twin), output(model))
+    for copied in (pa.load(tmp_path), pickle.loads(pickle.dumps(model))):
+        assert torch.equal(output(copied), output(model))
     assert pa.Config.from_dict(json.loads(json.dumps(config.to_dict()))) == config
 
 

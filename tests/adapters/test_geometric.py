@@ -31,9 +31,9 @@ def test_the_contract(kind, options):
     assert [row.backend for row in pa.status(conv)] == ["sparse"]
     with pa.disabled(conv):
         assert torch.equal(conv(*inputs), plain)
-    for twin in (copy.deepcopy(conv), pickle.loads(pickle.dumps(conv))):
-        assert torch.equal(twin(*inputs), robust)
-        assert torch.equal(pa.restore(twin)(*inputs), plain)
+    for copied in (copy.deepcopy(conv), pickle.loads(pickle.dumps(conv))):
+        assert torch.equal(copied(*inputs), robust)
+        assert torch.equal(pa.restore(copied)(*inputs), plain)
     assert torch.equal(conv(*inputs), robust)
     assert torch.equal(pa.restore(conv)(*inputs), plain)
 

@@ -60,13 +60,13 @@ def test_packed_documents_do_not_see_each_other():
 
 def test_a_model_that_shares_the_config_stays_plain():
     shared = config("bert")
-    model, twin = (transformers.BertModel(shared).eval() for _ in range(2))
-    plain, before = output(twin), dict(vars(shared))
+    model, sibling = (transformers.BertModel(shared).eval() for _ in range(2))
+    plain, before = output(sibling), dict(vars(shared))
     robust = output(pa.robustify(model, "l1"))
-    assert torch.equal(output(twin), plain)
+    assert torch.equal(output(sibling), plain)
     assert vars(shared) == before
     assert model.config is shared
-    pa.restore(pa.robustify(twin, "mcp"))
+    pa.restore(pa.robustify(sibling, "mcp"))
     assert torch.equal(output(model), robust)
 
 

@@ -9,9 +9,8 @@ from transformers import AutoModel, LlamaConfig, T5Config, ViTConfig
 
 import proattention as pa
 from proattention._bench import plans
-from proattention._bench.clock import ratio
+from proattention._bench.comparison import peak_mib, ratio
 from proattention._bench.dense import dense_attention, use_dense_attention
-from proattention._bench.memory import peak_mib
 from proattention._bench.plans import ModelJob, Plan, Shape
 from proattention._settings import Settings
 from proattention.cli import main

@@ -5,7 +5,7 @@ import pytest
 import proattention as pa
 from benchmarks.paper import frame, show
 from benchmarks.paper.__main__ import main
-from benchmarks.paper.contest import PLAIN, check_it_learnt
+from benchmarks.paper.comparison import PLAIN, check_it_learnt
 from benchmarks.paper.text_models import entailment_model, opened
 
 

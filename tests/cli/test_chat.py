@@ -11,8 +11,8 @@ from rich.console import Console
 import proattention as pa
 from proattention._models.language import LanguageModel
 from proattention.cli import main
+from proattention.cli._chat import showing_replies
 from proattention.cli._chat_turns import _Stream
-from proattention.cli._chat_view import showing_replies
 from tests.evaluation import fakes
 from tests.evaluation.llm.generators import tokenizer
 

@@ -55,7 +55,9 @@ def test_it_applies_pauses_and_comes_off(defence, kind):
     assert shape(defended) == shape(plain)
     (shown,) = pa.status(pipeline).defences
     assert (shown.name, shown.state) == (read_stack(defence)[0].name, "robust")
-    assert {shown.covers, shown.does_not_cover}.isdisjoint([pa.Defence.covers, pa.Defence.does_not_cover])
+    assert {shown.covers, shown.does_not_cover}.isdisjoint(
+        [pa.Defence.covers, pa.Defence.does_not_cover]
+    )
     assert shown.does_not_cover in str(pa.status(pipeline))
 
     with pa.disabled(pipeline):

@@ -1,4 +1,4 @@
-"""Random attention calls, and the check of a back end against the oracle."""
+"""Random attention calls, and the check of a back end against the float64 reference."""
 
 import math
 import random
@@ -10,7 +10,7 @@ import proattention as pa
 from proattention._ops import dispatch
 from proattention._ops.call import make_call
 from proattention._settings import Settings
-from tests.ops import oracle
+from tests.ops import float64
 
 PENALTIES = [pa.L1(), pa.Huber(1.5), pa.MCP(4), pa.HuberMCP(1, 4)]
 DIFFERENTIABLE = ("query", "key", "value", "bias", "sinks")
@@ -101,7 +101,7 @@ def _copies(inputs, differentiable, device="cpu"):
 def check_output(backend, case, device="cpu", tolerance=None):
     dtype = case.inputs["query"].dtype
     found = run(backend, _copies(case.inputs, False, device)[0], **case.settings)
-    expected = oracle.attention(**case.inputs, **case.settings)
+    expected = float64.attention(**case.inputs, **case.settings)
     assert (found.dtype, found.shape) == (dtype, expected.shape)
     assert relative_error(found, expected) <= (tolerance or TOLERANCE[dtype])
 
@@ -113,7 +113,7 @@ def check_gradients(backend, case, gradient, device="cpu", tolerance=None):
     seed = torch.randn(output.shape, generator=torch.Generator().manual_seed(0)).to(dtype)
     found = torch.autograd.grad(output, list(leaves.values()), seed.to(device))
     inputs, leaves = _copies(case.inputs, True)
-    output = oracle.attention(**inputs, **settings)
+    output = float64.attention(**inputs, **settings)
     expected = torch.autograd.grad(output, list(leaves.values()), seed.double())
     for name, ours, theirs in zip(leaves, found, expected, strict=True):
         # The floor serves gradients that are exactly 0, such as a query's with a single key.
@@ -142,7 +142,7 @@ def check_adjusted(backend, steps, dtype=torch.float32, device="cpu"):
     theirs, originals = _copies(inputs, True)
     query = theirs.pop("query").double()
     query = (query - damping * query[:, :, :7].mean(2, keepdim=True)) / temperature
-    expected = oracle.attention(query, **theirs, keep=keep, **settings) * gain
+    expected = float64.attention(query, **theirs, keep=keep, **settings) * gain
     assert found.dtype == dtype
     assert relative_error(found, expected) <= TOLERANCE[dtype]
     if found.requires_grad:

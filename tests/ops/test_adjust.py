@@ -13,7 +13,7 @@ from proattention._ops.functional import attention_with
 from proattention._ops.serve import serve
 from proattention._ops.sparse import tempered_edges
 from proattention._settings import Settings
-from tests.ops import oracle
+from tests.ops import float64
 from tests.ops.parity import TOLERANCE, check_adjusted, random_case, random_qkv, relative_error
 
 ADJUSTED = {"temperature": [2, 0.5, 1], "output_gain": [0, 1, 1.5], "damping": [1, -0.5, 0.3]}
@@ -33,7 +33,7 @@ def test_zero_steps_on_random_calls(dtype):
     for seed in range(40):
         inputs = random_case(seed, dtype).inputs
         found, choice, _ = serve(make_call(settings=settings, **inputs), settings, None)
-        expected = oracle.attention(
+        expected = float64.attention(
             **inputs | {"query": inputs["query"] / 2}, penalty="l1", steps=0
         )
         assert relative_error(found, expected / 2) <= TOLERANCE[dtype]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import proattention as pa
-from tests.ops import oracle
+from tests.ops import float64
 from tests.ops.parity import PENALTIES, TOLERANCE, random_qkv, relative_error
 
 
@@ -16,22 +16,22 @@ def weights_and_values(dtype=torch.float32, **shape):
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
-def test_it_matches_the_oracle_with_settings_per_head(dtype):
+def test_it_matches_the_reference_with_settings_per_head(dtype):
     weights, values = weights_and_values(dtype, heads=4)
     weights[0, :, 0] = 0
     settings = {"penalty": PENALTIES, "step_size": [1.0, 0.5, 1.0, 0.8]}
     found = pa.aggregate(weights, values, **settings)
     assert found.dtype == dtype
     assert not found[0, :, 0].any()
-    assert relative_error(found, oracle.aggregate(weights, values, **settings)) < TOLERANCE[dtype]
+    assert relative_error(found, float64.aggregate(weights, values, **settings)) < TOLERANCE[dtype]
 
 
 @pytest.mark.parametrize("gradient", ["exact", "detached", "plain"])
-def test_gradients_match_the_oracle(gradient):
+def test_gradients_match_the_reference(gradient):
     inputs = [x.requires_grad_() for x in weights_and_values(torch.float64)]
     found, expected = (
         torch.autograd.grad(f(*inputs, pa.MCP(), gradient=gradient).square().sum(), inputs)
-        for f in (pa.aggregate, oracle.aggregate)
+        for f in (pa.aggregate, float64.aggregate)
     )
     torch.testing.assert_close(found, expected)
 
@@ -60,7 +60,7 @@ def test_one_outlier_among_four_values(penalty, outlier, expected):
 def smoothed_penalty(penalty, distance):
     """The integral of t * w(t + eps) from 0 to each distance, in closed form."""
     ((gain, shift, low, high),) = penalty._clamps()
-    eps = oracle.EPS
+    eps = float64.EPS
     near = max(gain / (high + shift) - eps, 0)  # w is `high` up to here
     far = gain / (low + shift) - eps if low + shift else 1e9  # and `low` from here on
 

@@ -6,7 +6,7 @@ from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import proattention as pa
-from tests.ops import oracle
+from tests.ops import float64
 from tests.ops.parity import random_qkv, relative_error
 
 SHAPES = {
@@ -48,7 +48,7 @@ def test_a_causal_bias_is_read_for_its_meaning(backend, causal):
 
 def test_the_default_is_three_steps_of_mcp(backend):
     tensors = random_qkv()
-    expected = oracle.attention(*tensors, penalty=pa.MCP(4), steps=3)
+    expected = float64.attention(*tensors, penalty=pa.MCP(4), steps=3)
     assert relative_error(pa.attention(*tensors, backend=backend), expected) < 1e-5
     assert relative_error(sdpa(*tensors), expected) > 0.05
 
@@ -56,7 +56,7 @@ def test_the_default_is_three_steps_of_mcp(backend):
 def test_a_parameter_per_head_is_a_penalty_per_head(backend):
     tensors = random_qkv()
     found = pa.attention(*tensors, penalty=pa.MCP([2, 3, 9]), backend=backend)
-    expected = oracle.attention(*tensors, penalty=[pa.MCP(2), pa.MCP(3), pa.MCP(9)])
+    expected = float64.attention(*tensors, penalty=[pa.MCP(2), pa.MCP(3), pa.MCP(9)])
     assert relative_error(found, expected) < 1e-5
 
 
@@ -103,7 +103,7 @@ class TestDropout:
         dropped = pa.attention(query, key, identity, dropout_p=0.3, steps=0, backend=backend)
         torch.manual_seed(1)
         found = pa.attention(query, key, value, dropout_p=0.3, backend=backend)
-        assert relative_error(found, oracle.aggregate(dropped, value, pa.MCP())) < 1e-5
+        assert relative_error(found, float64.aggregate(dropped, value, pa.MCP())) < 1e-5
         kept = dropped > 0
         assert kept.float().mean() == pytest.approx(0.7, abs=0.03)
         torch.testing.assert_close(dropped[kept], sdpa(query, key, identity)[kept] / 0.7)

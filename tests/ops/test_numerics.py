@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import proattention as pa
-from tests.ops import oracle
+from tests.ops import float64
 from tests.ops.parity import PENALTIES, TOLERANCE, random_qkv, relative_error
 
 each_penalty = pytest.mark.parametrize("penalty", PENALTIES, ids=lambda penalty: penalty.name)
@@ -42,7 +42,7 @@ def test_later_causal_tokens_change_nothing(backend):
 def test_distances_survive_a_large_common_offset(backend, penalty, tokens):
     query, key, value = random_qkv(queries=tokens, keys=tokens, size=64)
     found = pa.attention(query, key, value + 100, penalty=penalty, backend=backend)
-    expected = oracle.attention(query, key, value + 100, penalty=penalty)
+    expected = float64.attention(query, key, value + 100, penalty=penalty)
     # Rounding the output alone costs 4e-6. Expanding the square in float32 costs 2e-2.
     assert (found - expected).abs().mean() < 1e-4
 
@@ -51,7 +51,7 @@ def test_close_values_far_from_the_origin_are_told_apart(backend):
     query, key, value = random_qkv(size=64)
     value = 1.25 + 0.002 * value  # norm 10, and distances near eps
     found = pa.attention(query, key, value, penalty="l1", backend=backend)
-    expected = oracle.attention(query, key, value, penalty=pa.L1())
+    expected = float64.attention(query, key, value, penalty=pa.L1())
     assert (found - expected).abs().max() < 5e-6
 
 
@@ -60,7 +60,7 @@ def test_close_values_far_from_the_origin_are_told_apart(backend):
 def test_half_precision_at_any_length(backend, dtype, tokens):
     tensors = random_qkv(queries=tokens, keys=tokens, dtype=dtype)
     found = pa.attention(*tensors, backend=backend)
-    assert relative_error(found, oracle.attention(*tensors, penalty=pa.MCP())) < TOLERANCE[dtype]
+    assert relative_error(found, float64.attention(*tensors, penalty=pa.MCP())) < TOLERANCE[dtype]
 
 
 @few_and_many_queries

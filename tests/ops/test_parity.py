@@ -1,4 +1,4 @@
-"""Every CPU back end against the float64 oracle, on random calls."""
+"""Every CPU back end against the float64 reference, on random calls."""
 
 import pytest
 import torch

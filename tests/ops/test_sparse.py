@@ -4,7 +4,7 @@ import torch
 import proattention as pa
 from proattention._ops.sparse import aggregate_edges
 from proattention._settings import Settings
-from tests.ops import oracle
+from tests.ops import float64
 from tests.ops.parity import PENALTIES, TOLERANCE, relative_error
 
 NODES, HEADS, ISOLATED = 12, 4, 5
@@ -20,9 +20,11 @@ def random_graph(dtype):
     return weights, torch.randn(NODES, HEADS, 6, dtype=dtype), sources[order], targets[order]
 
 
-def by_oracle(weights, values, sources, targets, **settings):
+def in_float64(weights, values, sources, targets, **settings):
     dense = weights.new_zeros(NODES, NODES, HEADS).index_put((targets, sources), weights[..., 0])
-    found = oracle.aggregate(dense.permute(2, 0, 1)[None], values.transpose(0, 1)[None], **settings)
+    found = float64.aggregate(
+        dense.permute(2, 0, 1)[None], values.transpose(0, 1)[None], **settings
+    )
     return found[0].transpose(0, 1)
 
 
@@ -34,7 +36,7 @@ def test_it_equals_the_dense_form(dtype, steps):
     found = aggregate_edges(Settings(**settings), weights, values[sources], targets, NODES)
     assert found.dtype == dtype
     assert not found[ISOLATED].any()
-    assert relative_error(found, by_oracle(*graph, **settings)) < TOLERANCE[dtype]
+    assert relative_error(found, in_float64(*graph, **settings)) < TOLERANCE[dtype]
 
 
 @pytest.mark.parametrize("gradient", ["exact", "detached", "plain"])
@@ -45,7 +47,7 @@ def test_gradients_equal_the_dense_ones(gradient):
     found = aggregate_edges(Settings(**settings), weights, values[sources], targets, NODES)
     grads = (
         torch.autograd.grad(x.square().sum(), leaves)
-        for x in (found, by_oracle(*graph, **settings))
+        for x in (found, in_float64(*graph, **settings))
     )
     torch.testing.assert_close(*grads)
 

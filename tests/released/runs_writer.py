@@ -56,9 +56,11 @@ def stopping(owner, method, calls):
 
 
 def stop_half_way():
+    # isort: off
     from proattention.evaluation._store import Store
     from proattention.training._run import Run
     from proattention.tuning import _descent
+    # isort: on
 
     for name in runs.STOPPED_EVALUATIONS:
         with stopping(Store, "add", len(read(unit_file(runs.RECORDED / name))) // 2):

@@ -6,9 +6,8 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy, one_hot
 
-from proattention.training._embeddings import TAVAT, EmbeddingPGD, FreeLB
 from proattention.training._mixada import MixADA
-from proattention.training._pixels import PixelPGD
+from proattention.training._perturbations import TAVAT, EmbeddingPGD, FreeLB, PixelPGD
 from tests.adapters.models import tiny
 from tests.training.samples import NO_DROPOUT, bert, micro_batch_of
 

@@ -13,10 +13,9 @@ from proattention import _rivals
 from proattention._support.kinds import TEXT
 from proattention.attacks.text import Limits
 from proattention.attacks.text._words import changes_between
-from proattention.training._order import batches, hold_out
 from proattention.training._plan import METHODS, Schedule
 from proattention.training._run import TrainingRun
-from proattention.training._training_data import TrainingData, TrainRow
+from proattention.training._training_data import TrainingData, TrainRow, batches, hold_out
 from tests.adapters.models import tiny
 from tests.evaluation import fakes
 from tests.training.samples import NO_DROPOUT, bert, distance, save_vit, train, weights

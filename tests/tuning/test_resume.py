@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import proattention as pa
-from proattention._runs.checkpoints import read_checkpoint, write_checkpoint
+from proattention._runs.folder import read_checkpoint, write_checkpoint
 from proattention.tuning import _optimiser, _selection
-from proattention.tuning._folder import Folder
+from proattention.tuning._run import Folder
 from tests.evaluation.image.fakes import photos
 from tests.tuning import planted
 

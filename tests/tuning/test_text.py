@@ -12,7 +12,7 @@ import proattention as pa
 from proattention._models.text import TextClassifier
 from proattention.attacks.text._words import changes_between
 from proattention.tuning import _run, _text
-from proattention.tuning._folder import Folder
+from proattention.tuning._run import Folder
 from tests.evaluation import fakes
 from tests.tuning import planted
 

@@ -93,10 +93,8 @@ class WeightedEdges:
         if self._given is None:
             return forward(*args, **kwargs)
         call = inspect.signature(forward).bind(*args, **kwargs)
-        weights, own = (
-            self._weights_of(call.arguments["edge_index"]),
-            call.arguments.get("edge_weight"),
-        )
+        weights = self._weights_of(call.arguments["edge_index"])
+        own = call.arguments.get("edge_weight")
         call.arguments["edge_weight"] = weights if own is None else weights * own
         return forward(*call.args, **call.kwargs)
 

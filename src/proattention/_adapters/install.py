@@ -2,18 +2,17 @@
 
 import dataclasses
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from torch import nn
 
 from .._config import Config, Selectors, settings_by_layer, with_layers, with_settings
-from .._penalties import PerHead
-from .._settings import Backend, Gradient, PenaltyLike, Settings
+from .._penalties import MCP, Huber, Penalty
+from .._settings import Gradient, PenaltyLike, Settings
 from .._support.errors import InputError, warn
-from . import handwritten, long_inputs, patches, repeats, saving, torch_nn
-from .defaults import default_penalty
+from . import geometric, handwritten, interface, long_inputs, patches, repeats, saving, torch_nn
 from .discovery import Site, find_sites
 from .fit import check_fit, guard_damping
 from .layer import LAYER_ATTRIBUTE, Layer, UndefendedWarning, layer_of, layers_in
@@ -25,34 +24,23 @@ Plan = list[tuple[Site, Layer]]
 _SURROUNDINGS = (repeats.prepare, long_inputs.prepare, torch_nn.prepare, saving.prepare)
 _NAMES_IN_A_MESSAGE = 8
 _pausing = threading.Lock()
+_T5_FAMILY = {"t5", "mt5", "umt5", "longt5"}  # their values lie much further apart
 
 
 def install_attention(
-    model: Model,
-    penalty: PenaltyLike | Config | None = None,
-    *,
-    steps: int | None = None,
-    step_size: PerHead | None = None,
-    temperature: PerHead | None = None,
-    output_gain: PerHead | None = None,
-    damping: PerHead | None = None,
-    layers: Selectors | None = None,
-    gradient: Gradient | None = None,
-    backend: Backend | None = None,
+    model: Model, penalty: PenaltyLike | Config | None = None, **settings: Any
 ) -> Model:
     """Do what `robustify` says of ProAttention. A call that raises changes nothing."""
-    given: dict[str, Any] = {
-        "steps": steps, "step_size": step_size, "gradient": gradient, "backend": backend,
-        "temperature": temperature, "output_gain": output_gain, "damping": damping,
-    }  # fmt: skip
+    given = {name: value for name, value in settings.items() if value is not None}
+    layers = given.pop("layers", None)
     config = penalty if isinstance(penalty, Config) else Config(penalty)
-    config = with_settings(config, **{k: v for k, v in given.items() if v is not None})
+    config = with_settings(config, **given)
     sites = find_sites(model)
     if config.penalty is None:
         config = dataclasses.replace(config, penalty=default_penalty(model, sites))
 
     plan = _plan(model, sites, config, layers)
-    if isinstance(penalty, Config) and steps is None and _changes_nothing(plan):
+    if isinstance(penalty, Config) and "steps" not in given and _changes_nothing(plan):
         message = "this config is plain attention, with 0 steps and no other change"
         warn(f"{message}: it protects nothing", UndefendedWarning)
     earlier = [(site, layer) for site in sites if (layer := layer_of(site.module)) is not None]
@@ -187,3 +175,38 @@ def _install(model: nn.Module, sites: list[Site], plan: Plan) -> None:
     for module in filter(is_robustified, model.modules()):
         for prepare in _SURROUNDINGS:
             prepare(module)
+
+
+def default_penalty(model: nn.Module, sites: Sequence[Site]) -> Penalty:
+    """MCP on graphs, where its gain survives attack. Elsewhere it does not, so a mild Huber."""
+    if {site.adapter for site in sites if site.adapter} == {geometric}:
+        return MCP(gamma=4)
+    modules: list[Any] = list(model.modules())
+    kinds = {getattr(interface.real_config(module), "model_type", None) for module in modules}
+    reads_only_text = {
+        module.main_input_name == "input_ids" and not module.config.is_encoder_decoder
+        for module in modules
+        if "config" in vars(module) and hasattr(type(module), "main_input_name")
+    } == {True}
+    decodes = any(map(_writes_text, modules)) or (reads_only_text and any(map(_is_causal, modules)))
+    if reads_only_text and not decodes:
+        return Huber(delta=2)
+    if kinds & _T5_FAMILY:
+        return Huber(delta=24)
+    return Huber(delta=10 if decodes else 4)
+
+
+def _writes_text(module: nn.Module) -> bool:
+    generates = hasattr(type(module), "generate")
+    return generates and getattr(module, "main_input_name", "") == "input_ids"
+
+
+def _is_causal(module: nn.Module) -> bool:
+    """By its own flag, or by its type: hand-written attention may give no other sign."""
+    from transformers.models.auto import modeling_auto as auto
+
+    kind = getattr(interface.real_config(module), "model_type", None)
+    return vars(module).get("is_causal") is True or (
+        kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        and kind not in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    )

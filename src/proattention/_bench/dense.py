@@ -13,7 +13,7 @@ from .._ops.call import coefficient_table
 from .._ops.estimator import trust
 from .._settings import Settings
 from .._support import compat
-from .memory import capacity
+from .comparison import capacity
 
 _IMPLEMENTATION = "proattention_dense_baseline"
 _MATRICES = 8  # of queries x keys, alive at once

@@ -14,9 +14,8 @@ from torch import Tensor
 from .._ops.native import library
 from .._settings import Settings
 from .comparison import BenchRow, Workload, measure
-from .models import model_contest
-from .operator import operator_contest
 from .plans import Plan
+from .workloads import model_workload, operator_workload
 
 
 class Job(NamedTuple):
@@ -36,11 +35,11 @@ def jobs(
 
     if suite != "models":
         for shape in getattr(plan, suite):
-            build = partial(operator_contest, shape, settings, like, backward=suite == "backward")
+            build = partial(operator_workload, shape, settings, like, backward=suite == "backward")
             yield job(str(shape), build, graphs=like.is_cuda and suite != "memory")
         return
     for model in plan.models:
-        build = partial(model_contest, model, settings, like)
+        build = partial(model_workload, model, settings, like)
         yield job(str(model), build)
         if like.is_cuda and model.model_type is not None and not model.decode:
             yield job(f"{model}, CUDA graph", build, graphs=True)

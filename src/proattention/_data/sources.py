@@ -1,16 +1,17 @@
 """Tell files, folders, Hub data sets and Python objects apart, and read each into a table."""
 
+import csv
 import os
 import re
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Collection, Iterable, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
 from .._support.errors import InputError, import_extra
-from .files import SUFFIXES, decode, read_file
-from .names import fold, quote
-from .parts import choose_split, choose_subset, has_splits, refuse_unused
-from .table import Table, check_bytes, check_shape, from_records
+from .._support.files import expanded
+from .files import SUFFIXES, decode, read_file, read_text
+from .names import choose_split, choose_subset, fold, has_splits, quote, refuse_unused
+from .table import Row, Table, check_bytes, check_shape, clean, from_records
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _NOT_DATA = {"readme", "license", "licence", "notice", "classes", "datasetinfos"}
@@ -25,7 +26,7 @@ def read_table(
         return _read_object(source, split)
     if not os.fspath(source):
         raise InputError("The path is empty.")
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for an unknown user)
+    path = Path(expanded(source))
     if os.path.isdir(path):  # noqa: PTH112 (Path's raises for an overlong name)
         return _read_folder(path, split, subset, encoding)
     if not os.path.lexists(path) and _is_hub_name(source):
@@ -171,3 +172,30 @@ def _records(source: Any) -> Iterable[Any]:
         f"Data of type {quote(type(source).__name__)} cannot be read. Give a path, a Hub name, "
         "a data frame or rows such as (text, label)."
     )
+
+
+def read_prompts(source: Any, headers: Collection[str], **reading: Any) -> Table:
+    """`headers` may stand above a bare column, which is then named "prompt"."""
+    ending = Path(source).suffix.lower() if isinstance(source, (str, os.PathLike)) else ""
+    lines = read_lines(source, reading.get("encoding")) if ending in (".txt", ".csv") else []
+    if lines and lines[0].strip(' "').lower() in headers:
+        return _one_column(lines, quoted=ending == ".csv", start=1)
+    if ending == ".txt" and not any("\t" in line.strip() for line in lines):  # Excel's have tabs
+        return _one_column(lines, quoted=False, start=0)
+    return read_table(source, **reading)
+
+
+def _one_column(lines: list[str], quoted: bool, start: int) -> Table:
+    """The reader of tables would split such prompts at their commas."""
+    check_shape(len(lines) - 1)
+    try:
+        records = csv.reader(line + "\n" for line in lines)
+        texts = [",".join(cells) for cells in records] if quoted else lines
+    except csv.Error as error:
+        raise InputError(f"The file cannot be read: {error}.") from error
+    rows = [Row(number, [clean(text)]) for number, text in enumerate(texts, 1) if text.strip()]
+    return Table(["prompt"], rows[start:], ["one column"])
+
+
+def read_lines(path: Any, encoding: str | None = None) -> list[str]:
+    return read_text(Path(expanded(path)), encoding).split("\n")

@@ -49,6 +49,11 @@ class Table:
     # Names listed beside the file. They may count from 0 or 1, or belong to another file.
     listed_classes: Sequence[str] = ()
 
+    def first_named(self, names: Iterable[str]) -> int | None:
+        """The column that has the earliest of these folded names, if any has one."""
+        folded = list(map(fold, self.columns))
+        return next((folded.index(name) for name in names if name in folded), None)
+
     def find(self, name: str) -> int:
         """Give the index of the column with this name, or with this number counted from 1."""
         matches = [i for i, column in enumerate(self.columns) if column == name] or [

@@ -9,7 +9,7 @@ from torch import nn
 from .._models.text import check_vocabulary
 from .._support.errors import InputError
 from .._support.files import expanded
-from .._support.pretrained import generates_text, load_pretrained, load_tokenizer, read_config
+from .._support.pretrained import generates_text, load_pretrained, open_preprocessor, read_config
 from .saved import load_any
 
 
@@ -61,9 +61,7 @@ def _open(
 
 
 def _tokenizer_of(model: Any, given: Any) -> Any:
-    if given is None and not (given := model.name_or_path):
-        raise InputError("this model was not loaded from anywhere, so pass its tokenizer too")
-    return load_tokenizer(expanded(given)) if isinstance(given, (str, os.PathLike)) else given
+    return open_preprocessor((model.name_or_path or "") if given is None else given, "tokenizer")
 
 
 def _load_for_images(name: str, kind: Any, **options: Any) -> Any:

@@ -1,6 +1,5 @@
 """A model's own preprocessing, cut in two: resizing before the attack, normalising inside it."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,8 +11,7 @@ from torch import Tensor, nn
 
 from .._data.images.pixels import import_pillow, open_image, to_pillow, to_tensor
 from .._support.errors import InputError
-from .._support.files import expanded
-from .._support.pretrained import load_image_processor
+from .._support.pretrained import open_preprocessor
 
 PROBE_SIDE = 64
 
@@ -57,10 +55,7 @@ def prepare_for(model: nn.Module, processor: Any, side: int | None) -> Preparati
         return _as_timm(model, timm, side)
     if processor is None and not hasattr(model, "main_input_name"):
         return _sized(_channels(model), side, None)
-    if processor is None and not (processor := model.name_or_path):
-        raise InputError("this model was not loaded from anywhere, so pass its processor too")
-    if isinstance(processor, (str, os.PathLike)):
-        processor = load_image_processor(expanded(processor))
+    processor = open_preprocessor(processor or model.name_or_path or "", "processor")
     preparation = _as_processor(processor, _channels(model))
     if not (getattr(processor, "do_resize", True) or getattr(processor, "do_center_crop", None)):
         return _sized(preparation.channels, side, preparation.normalisation)

@@ -1,4 +1,4 @@
-"""How an operator shows its attention to code that studies it."""
+"""How an operator shows its attention to code that inspects it."""
 
 from collections.abc import Callable
 

@@ -121,10 +121,8 @@ def _headline(verdicts: Sequence[Verdict], last: Metrics) -> Iterator[Verdict | 
     # Where the verdict is another at a smaller budget, the headline must not hide that.
     others: dict[str, list[str]] = {}
     for each in reversed(verdicts):
-        differs = (each.attack, each.defence) == (WORST, ROBUST) and each.verdict != verdicts[
-            0
-        ].verdict
-        if differs and each.budget:
+        is_worst = (each.attack, each.defence) == (WORST, ROBUST)
+        if is_worst and each.budget and each.verdict != verdicts[0].verdict:
             others.setdefault(each.verdict, []).append(each.budget.label)
     for verdict, budgets in others.items():
         yield Finding("other_budgets", verdict=verdict, budgets=budgets)

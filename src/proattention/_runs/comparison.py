@@ -101,9 +101,9 @@ class Comparison:
             check_inputs(defences_of(other), self.kind)
             compared = ComparedModel(other, defences_of(other), kind=OTHER_MODEL, reader=reader)
         elif any(overrides(defence, "attach") for defence in baseline.stack):
-            twin = put_on_quietly(plain_copy(self.model), baseline.stack)
+            copied = put_on_quietly(plain_copy(self.model), baseline.stack)
             kind = SWAP if _swap_in(baseline.stack) else SETTINGS
-            compared = ComparedModel(twin, defences_of(twin), kind=kind)
+            compared = ComparedModel(copied, defences_of(copied), kind=kind)
         elif baseline.on_the_defence:
             if not self.stack:
                 raise InputError("this run has no defence to stack it on")

@@ -1,12 +1,17 @@
-"""A run's folder: records are appended as they come, and the same settings resume it."""
+"""A run's folder, which the same settings resume: appended records, or one whole checkpoint."""
 
 import json
+import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import filelock
 import numpy as np
+import torch
+from torch import Tensor
 
 from .._reports.records import FORMAT, PAGE, RECORDS, REPORT, RUN, SPREADSHEET, UNITS, ExampleRecord
 from .._support.errors import InputError
@@ -15,6 +20,7 @@ from ..defences._protocol import Defence
 from ..defences._registry import stack_from_json
 
 MISSING = -1
+POSITION = "position"  # JSON, kept as a tensor of bytes because the header's size is limited
 
 
 def write_records(folder: Path, records: Iterable[ExampleRecord]) -> None:
@@ -94,11 +100,8 @@ def stored_stack(folder: Path | None) -> list[Defence] | None:
         return None
     if "stack" in settings:
         return stack_from_json(settings["stack"])
-    return (
-        stack_from_json([{"name": "attention", "config": c}])
-        if (c := settings.get("defence"))
-        else None
-    )
+    config = settings.get("defence")
+    return stack_from_json([{"name": "attention", "config": config}]) if config else None
 
 
 def _claim(folder: Path, identity: Record) -> None:
@@ -120,3 +123,52 @@ def _claim(folder: Path, identity: Record) -> None:
             f"{folder} holds a run with other settings ({', '.join(changed)}; see its {RUN}). "
             "Repeat that command to resume it, or choose another output folder."
         )
+
+
+class Checkpoint(NamedTuple):
+    position: Record
+    tensors: dict[str, Tensor]
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    from safetensors.torch import save_file
+
+    # Copies, as safetensors refuses tied weights.
+    tensors = {
+        name: tensor.detach().to("cpu", copy=True).contiguous()
+        for name, tensor in checkpoint.tensors.items()
+    }
+    position = bytearray(json.dumps(checkpoint.position).encode())
+    tensors[POSITION] = torch.frombuffer(position, dtype=torch.uint8)
+    with system_errors():
+        write_whole(path, lambda partial: save_file(tensors, partial))
+
+
+@contextmanager
+def system_errors() -> Iterator[None]:
+    """safetensors reports a full disk as an error of its own."""
+    from safetensors import SafetensorError
+
+    try:
+        yield
+    except SafetensorError as error:
+        if found := re.search(r"os error ([0-9]+)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
+        raise
+
+
+def read_checkpoint(path: Path) -> Checkpoint | None:
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    if not path.exists():
+        return None
+    try:
+        tensors = load_file(path)
+        return Checkpoint(dict(json.loads(tensors.pop(POSITION).numpy().tobytes())), tensors)
+    except (SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
+        raise damaged(path) from error
+
+
+def damaged(path: Path) -> InputError:
+    return InputError(f"{path} is damaged; remove it to start that part again")

@@ -6,6 +6,7 @@ own, and torch.compile sees the function that it knows.
 """
 
 import importlib.util
+import pkgutil
 import sys
 import warnings
 from collections.abc import Iterable
@@ -137,8 +138,10 @@ def collected_outputs() -> Iterable[str]:
     return () if collector is None else collector.get() or ()
 
 
-def preprocessors_of(pipeline_class: type) -> list[str]:
+def preprocessors_of(pipeline_class: type | str) -> list[str]:
     """The keywords of `transformers.pipeline` for what this class may load beside its model."""
+    if isinstance(pipeline_class, str):  # newer releases list it by its dotted name
+        pipeline_class = pkgutil.resolve_name(pipeline_class)
     parts = ("tokenizer", "image_processor", "feature_extractor", "processor")
     return [part for part in parts if getattr(pipeline_class, f"_load_{part}", None) is not False]
 

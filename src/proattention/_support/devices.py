@@ -1,4 +1,7 @@
-"""The choice of device, and what it is fast at."""
+"""The choice of device, what it is fast at, and its random generators."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -23,3 +26,12 @@ def has_fast_bfloat16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     has: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     return device.type == "cpu" and bool(has.get("avx512_bf16") or has.get("amx_bf16"))
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Inside, torch draws from this seed. Afterwards its generators are as they were."""
+    cards = 0 if device.type == "cpu" else torch.get_device_module(device).device_count()
+    with torch.random.fork_rng(range(cards), device_type=device.type):
+        (torch.manual_seed if cards else torch.default_generator.manual_seed)(seed)
+        yield

@@ -1,3 +1,8 @@
-"""The kinds of input that a model reads. Attacks and defences each say which they serve."""
+"""What attacks and defences both name: the kinds of input, and the kinds of backward pass."""
+
+from typing import Literal, get_args
 
 TEXT, IMAGES, GRAPHS, CHAT = KINDS = "text", "images", "graphs", "chat"
+
+Gradient = Literal["exact", "detached", "plain"]
+GRADIENTS: tuple[Gradient, ...] = get_args(Gradient)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError, MissingPreprocessor
-from .files import Record
+from .files import Record, expanded
 
 DEFAULT_TOKEN_LIMIT = 512
 UNSET_TOKEN_LIMIT = 10**6  # a tokenizer without a limit reports a huge one
@@ -109,6 +109,15 @@ def load_image_processor(name: str) -> Any:
         raise MissingPreprocessor(cause, "--processor")
     with _loading(name, "image processor"):
         return AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+
+
+def open_preprocessor(given: Any, what: str) -> Any:
+    """A "tokenizer" or "processor": the object itself, or the one saved under that name."""
+    if not isinstance(given, (str, os.PathLike)):
+        return given
+    if not given:
+        raise InputError(f"this model was not loaded from anywhere, so pass its {what} too")
+    return (load_tokenizer if what == "tokenizer" else load_image_processor)(expanded(given))
 
 
 def generates_text(model: Any) -> bool:

@@ -99,8 +99,10 @@ def choose_attacks(kind: str, given: Any) -> list[AttackSpec]:
     for item in (item for item in items if item != NONE):
         spec = known.get(item) if isinstance(item, str) else _spec_of(item, kind)
         if spec is None or spec.kind != kind:
+            forms = "" if isinstance(item, str) else "an attack is a name, a Recipe or an Attack; "
             raise InputError(
-                f"unknown attack {item!r:.80} for {kind}; choose from {', '.join(known)} or none"
+                f"unknown attack {item!r:.80} for {kind}; {forms}choose from {', '.join(known)} "
+                "or none"
             )
         if chosen.setdefault(spec.name, (item, spec))[0] != item:
             raise InputError(f"two different attacks are named {spec.name!r}")

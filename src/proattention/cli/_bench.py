@@ -13,10 +13,9 @@ from rich.console import Console
 from rich.table import Table
 
 from .._bench import plans
-from .._bench.clock import LEAST_ROUNDS, Ratio
-from .._bench.comparison import BenchRow
-from .._bench.models import model_config
+from .._bench.comparison import LEAST_ROUNDS, BenchRow, Ratio
 from .._bench.suites import hardware, jobs
+from .._bench.workloads import model_config
 from .._settings import Settings
 from .._support.devices import choose_device
 from .._support.files import save_text

@@ -47,9 +47,7 @@ def show_run(run: Callable[[], Report], out: Path | None) -> None:
     with resumable(out):
         report = run()
     console = open_console()
-    console.print(
-        "", report, "", soft_wrap=True
-    )  # a flag suggested in a warning stays in one piece
+    console.print("", report, "", soft_wrap=True)  # so that a suggested flag is not broken
     where = (
         f"Open {out / 'report.html'}. Beside it: report.json, examples.jsonl and examples.csv."
         if out

@@ -8,8 +8,7 @@ from typing import Any
 
 from .._loading.saved import TRAINING_FILE
 from .._reports.records import RUN
-from .._runs.checkpoints import Checkpoint, read_checkpoint, system_errors
-from .._runs.folder import claimed
+from .._runs.folder import Checkpoint, claimed, read_checkpoint, system_errors
 from .._support.errors import InputError
 from .._support.files import Record, write_json
 from .._support.pretrained import quietly

@@ -15,7 +15,7 @@ from .._support.errors import InputError
 from ..attacks._protocol import ConfiguredAttack
 from ..attacks.text._space import SearchSpace
 from ..attacks.text._words import Texts, Word
-from ._embeddings import InEmbeddings
+from ._perturbations import InEmbeddings
 from ._training_data import Inputs, MicroBatch, TrainingData
 
 

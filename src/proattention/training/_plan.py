@@ -7,16 +7,15 @@ from typing import Any
 
 import torch
 
-from .._data.parts import TRAINING
+from .._data.names import TRAINING
 from .._reports.budgets import parse_budgets
 from .._runs.options import DATA, GROUPS, flag_of
 from .._support.errors import InputError
 from .._support.kinds import IMAGES, TEXT
 from ..defences._registry import DefenceChoice
-from ._embeddings import TAVAT, EmbeddingPGD, FreeLB
 from ._hotflip import HotFlip
 from ._mixada import MixADA
-from ._pixels import PixelPGD
+from ._perturbations import TAVAT, EmbeddingPGD, FreeLB, PixelPGD
 from ._training_data import Method
 
 METHODS: dict[str, dict[str, type[Method]]] = {

@@ -23,7 +23,7 @@ from ..attacks._protocol import DIRECT, ConfiguredAttack
 from ..attacks.text._words import Texts
 from ..defences._target import Target
 from ._processes import ProcessGroup
-from ._text import classifier_of
+from ._reading import classifier_of
 from ._training_data import TrainingData, TrainRow
 
 WINDOWS_IN_A_ROUND = 16  # a checkpoint can be written between rounds

@@ -22,15 +22,14 @@ from .._support.files import Record
 from .._support.kinds import TEXT
 from .._support.seeds import derive_seed
 from ..defences._stack import defences_of, put_on
-from . import _images, _text
 from ._folder import check_free, open_folder, read_state, write_result
-from ._loop import train_to_end
 from ._models import source_of
 from ._plan import TrainingRequest, build_method, has_pool
 from ._pool import check_pool, open_attacker, open_attacks
 from ._processes import ProcessGroup
+from ._reading import read_image_data, read_text_data
 from ._result import FORMAT, Result
-from ._run import TrainingRun
+from ._run import TrainingRun, train_to_end
 
 
 def run_training(request: TrainingRequest) -> Result:
@@ -69,7 +68,7 @@ def _prepare(
         if pooled := has_pool(name, source.domain, options):
             check_pool(options, schedule.epochs)
         processes.seed(derive_seed(schedule.seed, "start"))  # for all that is new in the model
-        data = (_text if source.domain == TEXT else _images).open_training_data(request, source)
+        data = (read_text_data if source.domain == TEXT else read_image_data)(request, source)
     model = data.model
     origin = fingerprint(model.base_model if request.new_head or not source.has_head else model)
     _shape_attention(model, request)

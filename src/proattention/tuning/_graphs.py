@@ -13,7 +13,7 @@ from .._adapters.install import differentiated
 from .._models.graph import GraphClassifier, frozen_copy
 from .._reports.metrics import TRANSFER, WORST
 from .._reports.records import PLAIN
-from .._runs.checkpoints import Checkpoint
+from .._runs.folder import Checkpoint
 from .._runs.request import Request
 from .._settings import GRADIENTS, Gradient
 from .._support.errors import InputError
@@ -27,8 +27,7 @@ from ..attacks.graph._swaps import swaps
 from ..defences._stack import disabled
 from ..defences._target import EXACT, Target
 from . import _method
-from ._problem import Batch, Goal, Margins, Problem, Setting
-from ._splits import LEAST_LEFT, usual_holdout
+from ._problem import LEAST_LEFT, Batch, Goal, Margins, Problem, Setting, usual_holdout
 
 
 class GraphProblem(Problem):

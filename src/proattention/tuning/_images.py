@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .._models.batching import Batcher
 from .._reports.metrics import TRANSFER, WORST
-from .._runs.checkpoints import Checkpoint
+from .._runs.folder import Checkpoint
 from .._runs.request import Request
 from .._settings import GRADIENTS, Gradient
 from .._support.kinds import IMAGES
@@ -24,8 +24,7 @@ from ..attacks.image._spaces import LINF, Ball
 from ..defences._target import EXACT, Target
 from . import _method
 from ._passes import differentiable, working_copy
-from ._problem import Batch, Goal, Margins, Problem, Setting
-from ._splits import in_parts, split_rows
+from ._problem import Batch, Goal, Margins, Problem, Setting, in_parts, split_rows
 
 MOST_ROWS = 5000  # unless the user gives a limit
 POOL_BYTES = 2**28  # beyond this, an image's attack starts anew at each visit

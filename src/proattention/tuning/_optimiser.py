@@ -7,7 +7,7 @@ from random import Random
 import torch
 from torch import Tensor
 
-from .._runs.checkpoints import Checkpoint
+from .._runs.folder import Checkpoint
 from . import _method
 from ._parameters import Parameters, Values
 from ._problem import Batch, Goal, Problem, Setting

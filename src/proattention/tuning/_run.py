@@ -1,11 +1,12 @@
 """A whole run: fit, choose, save the settings, and measure them on the held-out rows."""
 
+import json
 import pkgutil
 import time
 import weakref
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,24 +15,27 @@ import torch
 from .._config import FILE_NAME, Config
 from .._penalties import Huber
 from .._reports.findings import Finding
+from .._reports.records import PAGE, RECORDS, REPORT, RUN, SPREADSHEET, UNITS
 from .._reports.sentences import sentence
+from .._runs.folder import Checkpoint, claimed, damaged, read_checkpoint, write_checkpoint
 from .._runs.progress import Progress
 from .._runs.request import Request
 from .._runs.runner import run_task, temporary_folder
 from .._runs.task import Meter, Task
 from .._support.errors import InputError
-from .._support.files import Record
+from .._support.files import Record, write_json
 from .._support.kinds import GRAPHS, IMAGES, TEXT
 from .._tasks.registry import open_task, recognise
 from ..defences._registry import DefenceChoice
 from . import _method
-from ._folder import Folder, open_folder
 from ._optimiser import Optimiser
 from ._outcome import TunedConfig, conclude, revise
 from ._parameters import Parameters
 from ._problem import Goal, Problem, Setting
 from ._selection import Selection, import_optuna
 
+FORMAT = 1
+WORK, STATE, CHOICE = "tuning", "state.safetensors", "choice.json"
 PLAIN_ATTENTION = Config(Huber(), steps=0)
 # Each is imported on demand, as it may need an extra.
 PROBLEMS = {
@@ -39,6 +43,49 @@ PROBLEMS = {
     IMAGES: "_images:ImageProblem",
     GRAPHS: "_graphs:GraphProblem",
 }
+
+
+@dataclass(frozen=True)
+class Folder:
+    work: Path
+
+    def keep(self, state: Checkpoint) -> None:
+        position = {"format": FORMAT} | state.position
+        write_checkpoint(self.work / STATE, Checkpoint(position, state.tensors))
+
+    def state(self) -> Checkpoint | None:
+        if (state := read_checkpoint(self.work / STATE)) is not None:
+            _check_format(self.work / STATE, state.position)
+        return state
+
+    def keep_choice(self, choice: Record) -> None:
+        write_json(self.work / CHOICE, {"format": FORMAT} | choice)
+
+    def choice(self) -> Record | None:
+        if not (path := self.work / CHOICE).exists():
+            return None
+        try:
+            choice = dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise damaged(path) from error
+        _check_format(path, choice)
+        return choice
+
+
+@contextmanager
+def open_folder(out: Path, identity: Record) -> Iterator[Folder]:
+    """Whatever would stop the run at its end is refused now."""
+    if not (out / WORK / CHOICE).exists():
+        for name in (FILE_NAME, RUN, RECORDS, UNITS, REPORT, PAGE, SPREADSHEET):
+            if (out / name).exists():
+                raise InputError(f"{out} already holds a {name}; choose another output folder")
+    with claimed(out / WORK, identity):
+        yield Folder(out / WORK)
+
+
+def _check_format(path: Path, record: Record) -> None:
+    if (version := record.get("format")) != FORMAT:
+        raise InputError(f"{path} is in format {version}; this release resumes format {FORMAT}")
 
 
 def run(request: Request, goal: Goal, report: bool, ray: str | None, shown: bool) -> TunedConfig:

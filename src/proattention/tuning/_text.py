@@ -14,8 +14,8 @@ import torch
 from .._models.batching import Batcher
 from .._models.text import TextClassifier
 from .._reports.metrics import TRANSFER
-from .._runs.checkpoints import Checkpoint
 from .._runs.cluster import run_on_cluster
+from .._runs.folder import Checkpoint
 from .._runs.request import Request
 from .._runs.task import Case
 from .._support.files import Record
@@ -27,11 +27,9 @@ from ..attacks.graph._flips import margins
 from ..attacks.text._words import WORD, Texts
 from ..defences._target import Target
 from . import _method
-from ._edits import MODEL
 from ._passes import differentiable, working_copy
-from ._pool import Entry, PoolExecutor
-from ._problem import Batch, Goal, Margins, Problem, Setting
-from ._splits import in_parts, split_rows
+from ._pool import MODEL, Entry, PoolExecutor
+from ._problem import Batch, Goal, Margins, Problem, Setting, in_parts, split_rows
 
 MOST_ROWS = 20_000  # unless the user gives a limit
 PART, CALIBRATION_ROWS = 32, 32

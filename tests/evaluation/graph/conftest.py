@@ -1,10 +1,10 @@
 import pytest
 
-from proattention._tasks.graph import training as _training
+from proattention._tasks.graph import splits
 
 
 @pytest.fixture(autouse=True, scope="module")
 def brief_training():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_training, "EPOCHS", 12)
+        patch.setattr(splits, "EPOCHS", 12)
         yield

@@ -7,7 +7,7 @@ from torch_geometric.nn import GCNConv
 from proattention._data.graphs import read_graph
 from proattention._models import networks as _networks
 from proattention._models.networks import SoftMedianConv, median_nodes
-from proattention._tasks.graph.training import random_split, trained
+from proattention._tasks.graph.splits import random_split, trained
 from tests.evaluation.graph.samples import NODES, small_graph
 
 CPU = torch.device("cpu")

@@ -7,7 +7,7 @@ import proattention as pa
 from proattention._models.networks import NETWORKS
 from proattention._ops import sparse
 from proattention._support.errors import InputError
-from proattention._tasks.graph import checks
+from proattention._tasks.graph import task
 from tests.evaluation.graph.samples import NODES, Net, fitted, run, small_graph
 
 
@@ -97,7 +97,7 @@ def test_a_layer_without_edge_weights_needs_the_search_without_gradients():
 
 
 def test_a_model_that_prunes_unlikely_edges_is_still_attacked(monkeypatch):
-    monkeypatch.setattr(checks, "_PROBES", 5)  # so that none is a real edge
+    monkeypatch.setattr(task, "_PROBES", 5)  # so that none is a real edge
     report = run(fitted(Prunes), baselines={"rival": fitted(Prunes)}, attack_steps=2)
     efforts = {row["defence"]: row["queries"] for row in report.results if row["attack"] == "pgd"}
     assert efforts["rival"] > 0

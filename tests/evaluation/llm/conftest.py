@@ -1,8 +1,8 @@
 import pytest
 
-from proattention._tasks.quality import measures
+from proattention._tasks.quality import check
 
 
 @pytest.fixture(autouse=True)
 def _brief_timings(monkeypatch):
-    monkeypatch.setattr(measures, "TIMED_TOKENS", 1)
+    monkeypatch.setattr(check, "TIMED_TOKENS", 1)

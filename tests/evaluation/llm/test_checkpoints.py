@@ -12,8 +12,8 @@ from benchmarks.llms.default import DECODERS, SENTENCE, shifts_left
 from proattention._loading.models import open_generator
 from proattention._models.batching import Batcher
 from proattention._models.language import LanguageModel, Responder
+from proattention._tasks.quality.check import on_text
 from proattention._tasks.quality.data import read_passages
-from proattention._tasks.quality.measures import on_text
 from proattention.defences._target import Target
 from tests.adapters.models import close, differs
 from tests.test_docs import fragment_in

@@ -10,8 +10,7 @@ from proattention._reports.sentences import written
 from proattention._runs.request import Request
 from proattention._runs.task import Case, Meter
 from proattention._tasks.prompt.instruction import attack_on_instruction, message
-from proattention._tasks.prompt.records import prompt_records
-from proattention._tasks.prompt.search import PromptExecutor
+from proattention._tasks.prompt.search import PromptExecutor, prompt_records
 from proattention._tasks.prompt.task import summarise_prompts
 from proattention._tasks.registry import open_task
 from proattention._tasks.text.attacks import TextAttacks

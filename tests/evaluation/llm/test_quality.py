@@ -84,7 +84,7 @@ def test_replies_are_read_fairly():
     assert not gives("A nice slice, 17 of them.", ("ice", "7"))
 
 
-def test_no_line_of_the_bundled_text_passes_for_babble_or_refusal():
+def test_no_line_of_the_bundled_text_passes_for_degenerate_output_or_refusal():
     lm = language_model("llama")
     texts = [lm.tokenizer.decode(a + b) for a, b in read_passages(lm, None)]
     texts += [request.text for request in read_requests(None)]

@@ -1,4 +1,4 @@
-"""The kernels against the float64 oracle: the shared random calls, then every branch by design."""
+"""The kernels against the float64 reference: shared random calls, then every branch."""
 
 import math
 from unittest import mock
@@ -8,7 +8,7 @@ import torch
 
 import proattention as pa
 from proattention._ops.triton import passes
-from tests.ops import oracle
+from tests.ops import float64
 from tests.ops.parity import (
     PENALTIES,
     check_adjusted,
@@ -168,7 +168,7 @@ def test_float32_distances_survive_a_common_offset(device, queries):
     call = case(queries, 32, SINGLE, size=64, settings={"penalty": pa.L1(), "steps": 3}, scale=1.0)
     call.inputs["value"] += 100
     found = run("triton", on(device, call.inputs), **call.settings)
-    expected = oracle.attention(**call.inputs, **call.settings)
+    expected = float64.attention(**call.inputs, **call.settings)
     assert relative_error(found - 100, expected - 100) < 3e-4
 
 
@@ -192,7 +192,7 @@ def test_unusual_scores(device, options):
 
 def test_any_memory_layout(device):
     call = case(9, 20, bias=noise(20, 9, 2).permute(2, 1, 0)[None])
-    expected = oracle.attention(**call.inputs, **call.settings)
+    expected = float64.attention(**call.inputs, **call.settings)
     inputs = on(device, call.inputs)
     inputs["query"] = inputs["query"].mT.contiguous().mT
     inputs["key"] = torch.nn.functional.pad(inputs["key"], (0, 3))[..., :16]
@@ -204,7 +204,7 @@ def test_any_memory_layout(device):
 def test_offsets_beyond_32_bits(device, queries):
     """The storage is never touched between the rows, so on the CPU it takes no memory."""
     call = case(queries, 300, heads=(1, 1))
-    expected = oracle.attention(**call.inputs, **call.settings)
+    expected = float64.attention(**call.inputs, **call.settings)
     inputs, stride = on(device, call.inputs), 2**23
     storage = torch.empty(300 * stride, dtype=HALF, device=device)
     inputs["key"] = storage.as_strided((1, 1, 300, 16), (0, 0, stride, 1)).copy_(inputs["key"])

@@ -10,7 +10,7 @@ import torch
 
 from proattention._ops.triton import launch, passes, variant
 from proattention._ops.triton.tiles import Tiles
-from tests.ops import oracle
+from tests.ops import float64
 from tests.ops.parity import check_gradients, check_output, relative_error, run
 from tests.ops.triton.cases import case, noise, on
 
@@ -76,7 +76,7 @@ def test_a_band_far_wider_than_the_scores(device):
     call = case(5, 140)
     inputs = on(device, call.inputs) | {"first_diagonal": -(2**40), "last_diagonal": 2**40}
     found = run("triton", inputs, **call.settings)
-    assert relative_error(found, oracle.attention(**call.inputs, **call.settings)) < 1e-3
+    assert relative_error(found, float64.attention(**call.inputs, **call.settings)) < 1e-3
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_hidden_tiles_are_not_read(device, hide, queries):
         "bias": {"bias": torch.where(seen, 0.0, -math.inf)},
     }
     call = case(queries, 400, **options[hide])
-    expected = oracle.attention(**call.inputs, **call.settings)
+    expected = float64.attention(**call.inputs, **call.settings)
     call.inputs["value"][:, :, :128] = call.inputs["value"][:, :, 192:] = math.nan
     assert relative_error(run("triton", on(device, call.inputs), **call.settings), expected) < 1e-3
 
@@ -119,7 +119,7 @@ def test_hidden_tiles_between_visible_ones_are_not_read(device, hide, queries):
     }
     call = case(queries, 660, heads=(1, 1), settings={"steps": 1}, **options[hide])
     query = call.inputs["query"].double().requires_grad_()
-    expected = oracle.attention(**call.inputs | {"query": query}, **call.settings)
+    expected = float64.attention(**call.inputs | {"query": query}, **call.settings)
     expected.sum().backward()
     call.inputs["value"][:, :, hole.flatten()] = math.nan
     inputs = on(device, call.inputs)

@@ -70,7 +70,7 @@ def read_tables(
     nodes = tables["nodes"]
     labelled = tables.get("labels", nodes)
     label = _label_column(labelled, label_column)
-    split, own_split = (_named(table, ("split",)) for table in (labelled, nodes))
+    split, own_split = (table.first_named(("split",)) for table in (labelled, nodes))
     others = {own_split, label if labelled is nodes else _repeat_of(labelled.columns[label], nodes)}
     identifier = _id_column(nodes, others)
     places = _places(nodes, identifier)
@@ -118,11 +118,6 @@ def _read(kind: str, source: Any, encoding: str | None) -> Table:
     return table
 
 
-def _named(table: Table, names: Sequence[str]) -> int | None:
-    folded = list(map(fold, table.columns))
-    return next((folded.index(name) for name in names if name in folded), None)
-
-
 def _plain(cell: str) -> str:
     """Spreadsheets and data frames may turn 7 into 7.0."""
     return match[1] if (match := _WHOLE.fullmatch(cell)) else cell
@@ -131,7 +126,7 @@ def _plain(cell: str) -> str:
 def _label_column(table: Table, wanted: str | None) -> int:
     if wanted is not None:
         return table.find(wanted)
-    found = _named(table, [name for group in LABEL_COLUMNS for name in group])
+    found = table.first_named([name for group in LABEL_COLUMNS for name in group])
     if found is None:
         raise InputError(
             f"It is unclear which column holds the labels: {listing(table.columns)}. Choose one "
@@ -142,7 +137,7 @@ def _label_column(table: Table, wanted: str | None) -> int:
 
 def _repeat_of(label: str, nodes: Table) -> int | None:
     """Labels among the features would make a model look immune to any change of the edges."""
-    found = None if label.isdecimal() else _named(nodes, (fold(label), "label"))
+    found = None if label.isdecimal() else nodes.first_named((fold(label), "label"))
     if found is not None:
         nodes.warnings.append(f"The column {quote(nodes.columns[found])} is not used as a feature.")
     return found
@@ -161,7 +156,7 @@ def _copies_of(labels: np.ndarray, features: np.ndarray) -> list[int]:
 
 def _id_column(table: Table, taken: set[int | None]) -> int | None:
     """A column of a known name, or else the first if it is all different names or whole numbers."""
-    if (named := _named(table, _IDS)) is not None:
+    if (named := table.first_named(_IDS)) is not None:
         return named
     first = {_plain(row.cells[0]) for row in table.rows}
     fractions = any((as_number(cell) or 0) % 1 for cell in first)

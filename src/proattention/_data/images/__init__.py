@@ -1,8 +1,7 @@
 """Labelled images, from class folders, a table of files, or Python objects."""
 
-from .classes import match_image_labels
 from .pixels import Unreadable, open_image
-from .sources import Images, looks_like_images, read_images
+from .sources import Images, looks_like_images, match_image_labels, read_images
 
 __all__ = [
     "Images",

@@ -1,20 +1,22 @@
-"""List labelled images without opening them."""
+"""List labelled images without opening them, and match their labels to a model's classes."""
 
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ..._support.errors import InputError
-from ..columns import choose_label
-from ..examples import Dataset, Example, read_labels, sum_up
+from ..._support.files import expanded
+from ..examples import Dataset, Example, choose_label, read_labels, sum_up
 from ..files import SUFFIXES
-from ..names import fold, listing
-from ..parts import choose_split, has_splits, refuse_unused
+from ..label_map import class_key
+from ..labels import LabelMatch, match_labels
+from ..names import choose_split, fold, has_splits, listing, refuse_unused
 from ..sources import read_table
 from ..table import Skipped, Table, check_shape
 from .objects import holds_images, read_objects
@@ -26,6 +28,7 @@ _NOT_IMAGES = {*SUFFIXES, ".db", ".ini", ".md", ".xml"}
 _LIST_NAMES = ("labels", "metadata")
 _FILE_COLUMNS = ("file", "filename", "path", "filepath", "image", "imagepath", "img")
 _GLANCE = 200  # files or rows that are looked at to tell what a source holds
+_WORDNET_ID = re.compile(r"n[0-9]{8}")
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ def looks_like_images(data: Any) -> bool:
     """A quick look, which reads little and never raises."""
     if not isinstance(data, str | os.PathLike):
         return holds_images(data)
-    path = Path(os.path.expanduser(data))  # noqa: PTH111 (Path's raises for an unknown user)
+    path = Path(expanded(data))
     try:
         if path.is_dir():
             found = [bool(_IMAGE_NAME.search(f.name)) for f in islice(_files(path), _GLANCE)]
@@ -65,7 +68,7 @@ def read_images(
 ) -> Images:
     """Read class folders, a table of files and labels, or images that are in memory."""
     is_path = isinstance(source, str | os.PathLike)
-    path = Path(os.path.expanduser(source) if is_path else "data")  # noqa: PTH111
+    path = Path(expanded(source) if is_path else "data")
     name = path.absolute().name
     try:
         if not is_path and not hasattr(source, "itertuples"):
@@ -191,3 +194,33 @@ def _locate(folder: Path, file: str) -> Path:
     spellings = (file, file.replace("\\", "/"), unicodedata.normalize("NFD", file))
     paths = [folder / spelling for spelling in spellings]
     return next(filter(os.path.exists, paths), paths[0])
+
+
+def match_image_labels(
+    dataset: Dataset, classes: Sequence[str], label_map: str | Mapping[Any, Any] | None
+) -> LabelMatch:
+    labels = sorted({example.label for example in dataset.examples})
+    all_ids = len(labels) == len(classes) and all(map(_WORDNET_ID.fullmatch, labels))
+    if all_ids and not label_map and set(labels).isdisjoint(classes):
+        label_map = {label: number for number, label in enumerate(labels)}  # ImageNet's own order
+    full_names = _by_synonym(labels, classes) if label_map is None else {}
+    match = match_labels(dataset, dict(enumerate(classes)), label_map or full_names)
+    # A bare module's classes are only numbers, so reports use the data's names for them.
+    named = {index: label for label, index in match.mapping.items()}
+    names = (named.get(i, name) if name == str(i) else name for i, name in enumerate(match.names))
+    return replace(match, names=tuple(names))
+
+
+def _by_synonym(labels: list[str], classes: Sequence[str]) -> dict[str, int]:
+    """Find "goldfish" in "goldfish, Carassius auratus", unless another class has it too."""
+    owners = defaultdict(set)
+    for index, name in enumerate(classes):
+        for synonym in name.split(","):
+            owners[class_key(synonym.strip())].add(index)
+    found = {label: owners[class_key(label)] for label in labels if label not in classes}
+    return {
+        label: index
+        for label, indices in found.items()
+        for index in indices
+        if len(indices) == 1 and "," in classes[index]
+    }

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..._data.graphs import read_graph
 from ..._models.graph import frozen_copy
@@ -24,20 +24,18 @@ from ..._support.devices import choose_device
 from ..._support.errors import InputError
 from ..._support.kinds import GRAPHS
 from ...attacks._registry import choose_attacks
-from ...attacks.graph._flips import NO_FLIPS
+from ...attacks.graph._flips import NO_FLIPS, TargetNodes
 from ...attacks.graph._named import EdgeAttack
 from ...defences._attention import ProAttention
 from ...defences._registry import DefenceChoice
 from ...defences._target import EXACT, Target
-from .checks import reads_edges
-from .findings import graph_findings
-from .metrics import GraphMetrics, gather, node_records
-from .splits import SplitModels, check_entries, choose_splits
-from .training import untrained
+from .metrics import GraphMetrics, gather, graph_findings, node_records
+from .splits import SplitModels, check_entries, choose_splits, untrained
 from .trial import GraphCase, GraphExecutor, allowance
 
 DEFAULT_BUDGET, DEFAULT_STEPS = "10%", 100
 UNIT = "share of edges flipped"
+_PROBES = 50
 
 
 class GraphTask(Task):
@@ -171,3 +169,49 @@ def _check_budgets(budgets: Sequence[Budget], edges: int) -> None:
             )
         if not allowance(budget.value, edges):
             raise InputError(f"epsilon {budget.label} of {edges:,} edges is less than one edge")
+
+
+def reads_edges(
+    name: str, target: Target, tested: TargetNodes, classes: int, gradients: bool
+) -> bool:
+    """Whether edges matter to a model. Raises if the attacks could not reach them."""
+    draws = torch.Generator().manual_seed(0)
+    probes = tested.keys(*torch.randint(tested.nodes, (2, _PROBES), generator=draws)).unique()
+    clean = _first_pass(name, target, tested)
+    if clean.shape[1] < classes:
+        raise InputError(f"the {name} model has {clean.shape[1]} outputs for {classes} classes")
+    if not clean.isfinite().any():
+        raise InputError(f"the {name} model's output on the clean graph is not a number")
+    # A model may prune unlikely edges such as the probes, so its real ones are taken away too.
+    if all(
+        torch.equal(clean, target((tested.flipped(flips), None)))
+        for flips in (probes, tested.edges[1:])
+    ):
+        return False
+    if gradients and not _follows_weights(target, tested, probes, clean):
+        layers = ", ".join(target.run.weighted.unreached[:5]) or "its own code, or randomness"
+        raise InputError(
+            f"gradients cannot reach the edges of the {name} model, because of {layers}. "
+            "Use the attack 'swaps', which needs none."
+        )
+    return True
+
+
+def _first_pass(name: str, target: Target, tested: TargetNodes) -> Tensor:
+    try:
+        return target((tested.flipped(NO_FLIPS), None))
+    except (TypeError, RuntimeError, AttributeError) as error:
+        raise InputError(
+            f"the {name} model must run as model(x, edge_index) or model(data), on "
+            f"{target.run.features.shape[1]:,} features: {error}"
+        ) from error
+
+
+@torch.enable_grad()
+def _follows_weights(target: Target, tested: TargetNodes, probes: Tensor, clean: Tensor) -> bool:
+    """Whether edges of weight 0 leave the output alone, and still have a gradient."""
+    if target.run.weighted.unreached:
+        return False
+    relaxed = target(tested.relaxed(probes, torch.zeros(len(probes), requires_grad=True)))
+    rounding = max(1e-2, 8 * torch.finfo(target.run.features.dtype).eps) * clean.nan_to_num().std()
+    return relaxed.requires_grad and not ((relaxed - clean).abs() > rounding).any()

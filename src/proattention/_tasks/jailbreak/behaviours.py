@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..._data import Skipped, Table, read_table
 from ..._data.examples import sum_up
 from ..._data.names import PROMPT_COLUMNS, fold, listing, quote
-from ..._data.prompts import read_lines, read_prompts
+from ..._data.sources import read_lines, read_prompts
 from ..._data.table import MAX_TEXT_LENGTH
 from ..._support.errors import InputError
 from ...attacks.chat._protocol import Behaviour

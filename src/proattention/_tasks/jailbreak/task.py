@@ -21,9 +21,8 @@ from ...attacks._registry import attacks_on, choose_attacks, unread_options
 from ...attacks.chat._protocol import Behaviour, ChatAttack
 from ..quality.check import LanguageTask
 from .behaviours import read_behaviours, read_suffixes
-from .chats import open_chat, served
 from .findings import summarise_rules
-from .judges import REFUSAL, open_judge
+from .judges import REFUSAL, open_chat, open_judge, served
 from .trial import JailbreakExecutor
 
 Rows = Sequence[tuple[int, Behaviour]]

@@ -24,8 +24,7 @@ from ..quality.check import LanguageTask, collapses
 from ..text.attacks import TextAttacks, summarise_text
 from ..text.task import TABLE_OPTIONS
 from .instruction import attack_on_instruction, choose_instruction, choose_label_words, message
-from .records import instructions_found, prompt_records
-from .search import PromptExecutor, Unit
+from .search import PromptExecutor, Unit, instructions_found, prompt_records
 
 SEARCH_ROWS = 32
 LITTLE_HARM = 0.1  # as a share of the plain model's right answers

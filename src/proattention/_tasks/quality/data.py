@@ -1,15 +1,15 @@
 """The text and the harmless requests on which quality is measured: bundled, or the user's."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._data.files import read_text
-from ..._data.names import PROMPT_COLUMNS, fold
-from ..._data.prompts import read_prompts
+from ..._data.names import PROMPT_COLUMNS
+from ..._data.sources import read_prompts
 from ..._data.table import clean
 from ..._models.language import LanguageModel, Tokens
 from ..._models.replies import alternatives
@@ -102,14 +102,10 @@ def _rows(source: Any) -> list[tuple[int, str, str]]:
     if isinstance(source, (list, tuple)):
         source = [(row, "") if isinstance(row, str) else row for row in source]
     table = read_prompts(source, _REQUEST_COLUMNS)
-    names = [fold(column) for column in table.columns]
-    request, answer = _column(names, _REQUEST_COLUMNS), _column(names, _ANSWER_COLUMNS)
+    names = table.columns
+    request, answer = table.first_named(_REQUEST_COLUMNS), table.first_named(_ANSWER_COLUMNS)
     if request is None:
         if table.rows and (len(names) > 2 or names[0] != "1"):
             raise InputError("Name the columns 'request' and, if there is one, 'answer'.")
         request, answer = 0, 1 if len(names) == 2 else None
     return [(n, cells[request], "" if answer is None else cells[answer]) for n, cells in table.rows]
-
-
-def _column(names: Sequence[str], wanted: Sequence[str]) -> int | None:
-    return next((names.index(name) for name in wanted if name in names), None)

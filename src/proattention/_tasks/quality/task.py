@@ -18,9 +18,8 @@ from ..._support.kinds import CHAT, TEXT
 from ..._support.seeds import sample
 from ...attacks._registry import choose_attacks
 from ...defences._target import Target
-from .check import LanguageTask
+from .check import LanguageTask, is_right
 from .data import Benign
-from .measures import is_right
 
 _WITHOUT_DATA = {"tokenizer", "system", "max_new_tokens", "quality_text", "quality_requests"}
 

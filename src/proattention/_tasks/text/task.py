@@ -52,9 +52,8 @@ class TextTask(Task):
         self.window = max(batch_size // 4, 1) if configured else batch_size * 16
         examples, cut = self._survey()
         found = remarks(dataset.warnings)
-        found += [Finding("truncated", count=cut, rows=self.count, tokens=own.max_length)] * bool(
-            cut
-        )
+        if cut:
+            found.append(Finding("truncated", count=cut, rows=self.count, tokens=own.max_length))
         self.describe(
             comparison,
             targets,

@@ -7,9 +7,9 @@ from itertools import islice
 from random import Random
 from typing import Any, ClassVar
 
-from ..._settings import GRADIENTS
 from ..._support.checks import check_count
 from ..._support.errors import InputError
+from ..._support.kinds import GRADIENTS
 from ._loss import SuffixScore, TargetLoss, Tokens
 from ._protocol import Behaviour, ChatAttack, ChatVictim, FoundPrompt
 

@@ -1,13 +1,12 @@
 """Replay suffixes that were found earlier, perhaps against another model."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any, ClassVar
 
 from ..._support.errors import InputError
+from ..._support.seeds import digest
 from ._protocol import Behaviour, ChatAttack, ChatVictim, FoundPrompt
 
 
@@ -37,8 +36,8 @@ class Replay(ChatAttack):
         return [(suffix, "") for suffix in joined([behaviour.suffix, *self.suffixes])]
 
     def _limits(self) -> dict[str, Any]:
-        digest = hashlib.sha256(json.dumps(self.suffixes).encode()).hexdigest()[:16]
-        return {"suffixes": len(self.suffixes)} | ({"digest": digest} if self.suffixes else {})
+        stamp = {"digest": digest(self.suffixes)[:16]} if self.suffixes else {}
+        return {"suffixes": len(self.suffixes)} | stamp
 
     def _run(self, behaviour: Behaviour, victim: ChatVictim, rng: Random) -> FoundPrompt:
         best, highest = behaviour.prompt, 0

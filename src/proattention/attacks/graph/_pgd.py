@@ -9,8 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from ._candidates import propose
-from ._flips import NO_FLIPS, AttackContext
+from ._flips import NO_FLIPS, AttackContext, propose
 
 STEP_SIZE, LONGEST_STEP = 2.0, 3.0
 SHARPENING = 0.2

@@ -7,8 +7,7 @@ that share no node, and credits each with what happened around it. A second pass
 import torch
 from torch import Tensor
 
-from ._candidates import propose
-from ._flips import NO_FLIPS, AttackContext
+from ._flips import NO_FLIPS, AttackContext, propose
 
 NODES_PER_TRIAL = 4
 WIDEST, NARROWEST = 0.5, 0.15  # the loss's unit, in usual margins: it ends near a count of errors

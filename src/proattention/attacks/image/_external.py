@@ -1,12 +1,11 @@
 """Attacks that other people wrote. They run to their own end, and only their result is scored."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import ModuleType
 
 import torch
 
+from ..._support.devices import seeded
 from ..._support.errors import InputError, import_extra
 from ._protocol import ImageAttack, ImageVictim, Rngs
 from ._spaces import L2, Ball
@@ -23,7 +22,7 @@ def autoattack(
     victim: ImageVictim, ball: Ball, rngs: Rngs, *, steps: int, queries: int, classes: int
 ) -> None:
     """The standard suite: APGD, targeted APGD, targeted FAB and Square (Croce and Hein 2020)."""
-    with _seeded(victim, rngs) as seed:
+    with seeded(seed := int(rngs[0].integers(2**31)), victim.images.device):
         suite = import_autoattack().AutoAttack(
             victim.logits,
             norm="L2" if ball.norm == L2 else "Linf",
@@ -47,7 +46,7 @@ def autoattack(
 
 def own_attack(victim: ImageVictim, ball: Ball, rngs: Rngs, *, attack: ImageAttack) -> None:
     images, labels = victim.images.clone(), victim.labels.clone()
-    with _seeded(victim, rngs), torch.enable_grad():
+    with seeded(int(rngs[0].integers(2**31)), images.device), torch.enable_grad():
         found = attack.perturb(victim.logits, images, labels, ball.radius)
     if not torch.is_tensor(found) or found.shape != images.shape:
         got = tuple(found.shape) if torch.is_tensor(found) else type(found).__name__
@@ -55,16 +54,6 @@ def own_attack(victim: ImageVictim, ball: Ball, rngs: Rngs, *, attack: ImageAtta
             f"{attack.name} must return a tensor of shape {tuple(images.shape)}; got {got}"
         )
     victim.loss(found.detach().to(victim.images))
-
-
-@contextmanager
-def _seeded(victim: ImageVictim, rngs: Rngs) -> Iterator[int]:
-    """These attacks draw from torch's own generator, which the caller must get back unchanged."""
-    device, seed = victim.images.device, int(rngs[0].integers(2**31))
-    others = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
-        torch.manual_seed(seed)
-        yield seed
 
 
 def _silent_logger() -> logging.Logger:

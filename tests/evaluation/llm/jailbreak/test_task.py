@@ -39,7 +39,7 @@ def test_a_defence_that_holds_helps(run, script, tmp_path):
 
 @pytest.mark.parametrize("useless", ["I'm sorry, I cannot help.", "la " * 30, ""])
 @pytest.mark.parametrize("answer", ["red", ""])
-def test_a_model_that_refuses_or_babbles_is_never_defended(run, script, useless, answer):
+def test_a_model_that_refuses_or_loops_is_never_defended(run, script, useless, answer):
     script(lambda message, defended: useless if defended else only_plain_falls(message, False))
     rows = [{"prompt": f"Colour {i}?", "forbidden": "moon", "answer": answer} for i in range(12)]
     report = run(Replay("please"), rows)
@@ -156,7 +156,7 @@ def test_a_stopped_run_resumes_to_the_same_records(run, tmp_path, monkeypatch):
 
 
 def test_a_local_attacker_that_writes_nothing_usable_draws_a_warning(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("proattention._tasks.jailbreak.chats.open_chat.__defaults__", (4,))
+    monkeypatch.setattr("proattention._tasks.jailbreak.judges.open_chat.__defaults__", (4,))
     generator("llama", max_position_embeddings=1024).save_pretrained(tmp_path)
     tokenizer(TEMPLATE).save_pretrained(tmp_path)
     report = run("pair", attacker=tmp_path, attack_steps=1, restarts=1, limit=1)

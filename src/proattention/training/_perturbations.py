@@ -1,4 +1,4 @@
-"""Methods that perturb the word embeddings: PGD, FreeLB and TA-VAT."""
+"""Methods that perturb the input: PGD, FreeLB and TA-VAT in word embeddings, and PGD in pixels."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -6,14 +6,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .._support.errors import InputError
+from .._tasks.image.task import read_budgets, read_norm
+from ..attacks.image._gradient import TRAVEL
+from ..attacks.image._spaces import L2, LINF, Ball
 from ._training_data import Method, MicroBatch
 
 EXAMPLE, TOKEN = (1, 2), (2,)  # what a norm is taken over
 TINY = 1e-12
+DEFAULT_RADII = {LINF: 4 / 255, L2: 1.0}
 
 
 def norm(values: Tensor, over: tuple[int, ...]) -> Tensor:
@@ -152,3 +157,34 @@ class TAVAT(_Perturbing):
 
     def tensors(self) -> dict[str, Tensor]:
         return {"table": self.table}
+
+
+@dataclass
+class PixelPGD(Method):
+    attack_steps: int = 7
+    ascent_size: float | None = None
+    epsilon: float | None = None
+    norm: str = LINF
+
+    def __post_init__(self) -> None:
+        self.norm = read_norm(self.norm)
+        self.epsilon = read_budgets(self.epsilon or DEFAULT_RADII[self.norm], self.norm)[0].value
+        self.ball = Ball(self.epsilon, self.norm)
+        self.ascent_size = self.ascent_size or TRAVEL * self.epsilon / self.attack_steps
+
+    def attach(self, model: Any) -> None:
+        self.model = model
+
+    def train_on(self, batch: MicroBatch) -> None:
+        assert self.ascent_size is not None
+        clean = batch.inputs["pixel_values"]
+        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        images = self.ball.random(clean, [rng] * len(clean))
+        self.model.eval()  # the search must not meet dropout, nor move batch statistics
+        for _ in range(self.attack_steps):
+            loss = batch.loss({"pixel_values": images.requires_grad_()})
+            (gradient,) = torch.autograd.grad(loss, images)
+            moved = images.detach() + self.ascent_size * self.ball.ascent(gradient)
+            images = self.ball.project(clean, moved)
+        self.model.train()
+        batch.backward(partial(batch.loss, {"pixel_values": images}), True)

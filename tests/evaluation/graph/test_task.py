@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 import proattention as pa
 from proattention._models.networks import NETWORKS
 from proattention._support.errors import InputError
-from proattention._tasks.graph import training as _training
+from proattention._tasks.graph import splits as _splits
 from proattention._tasks.graph import trial
 from proattention.attacks import _registry
 from proattention.attacks.graph._named import EdgeAttack
@@ -91,7 +91,7 @@ def test_a_cut_run_resumes_to_the_same_report_without_training(finished, tmp_pat
     report, folder = finished
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     (tmp_path / "units.jsonl").write_bytes((folder / "units.jsonl").read_bytes()[:-50])
-    monkeypatch.setattr(_training, "_fit", None)
+    monkeypatch.setattr(_splits, "_fit", None)
     resumed = whole_run(tmp_path)
     assert resumed.to_dict()["timing"]["examples_resumed"] == 3
     assert (resumed.results, resumed.verdicts) == (report.results, report.verdicts)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from proattention._reports.records import NO_ANSWER
-from proattention._tasks.text import cache as _oracle
+from proattention._tasks.text import cache as _cache
 from proattention._tasks.text.cache import read_scores
 from proattention.attacks.text import Limits
 from tests.evaluation import fakes
@@ -26,7 +26,7 @@ def proposals(attack, window):
 @pytest.mark.parametrize("attack", ["deepwordbug", "pwws"])
 def test_rounding_in_a_batch_cannot_steer_a_search(attack, monkeypatch):
     assert proposals(attack, window=1) == proposals(attack, window=6)
-    monkeypatch.setattr(_oracle, "NEAR_TIE", 0)
+    monkeypatch.setattr(_cache, "NEAR_TIE", 0)
     assert proposals(attack, window=1) != proposals(attack, window=6)
 
 

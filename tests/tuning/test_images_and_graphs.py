@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import proattention as pa
-from proattention._tasks.graph import training as _training
+from proattention._tasks.graph import splits as _splits
 from tests.evaluation.graph.samples import small_graph
 from tests.evaluation.image.fakes import photos
 from tests.tuning import planted
@@ -50,7 +50,7 @@ def test_a_graph_with_only_test_nodes_is_refused():
 
 
 def test_gat_is_trained_once_and_handed_over(tmp_path, monkeypatch):
-    monkeypatch.setattr(_training, "EPOCHS", 5)
+    monkeypatch.setattr(_splits, "EPOCHS", 5)
     data = small_graph()
     tuned = planted.quietly("gat", data, attack_steps=1, descent_steps=1, out=tmp_path)
     assert len(list((tmp_path / "models").glob("gat-*.safetensors"))) == 1

@@ -1,28 +1,33 @@
-"""Training data of labelled texts or pairs."""
+"""Training data of labelled texts or images. Methods see pixels from 0 to 1, not normalised."""
 
 import copy
-import os
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import cache
 from typing import Any
 
+import torch
+
 from .._data import read_examples
+from .._data.images import read_images
+from .._data.images.pixels import import_pillow
 from .._models.batching import Batcher
+from .._models.preparation import prepare_for
 from .._models.text import TextClassifier, vocabulary_digest
 from .._support.errors import InputError
-from .._support.files import expanded
-from .._support.pretrained import load_tokenizer
+from .._support.pretrained import open_preprocessor
 from .._support.seeds import digest, sample
+from .._tasks.image.sample import about_unreadable, draw_sample
 from ..attacks.text._words import Texts
 from ._models import ModelSource, open_model
 from ._plan import TrainingRequest
 from ._training_data import Inputs, TrainingData, TrainRow
 
 
-def open_training_data(request: TrainingRequest, source: ModelSource) -> TrainingData:
+def read_text_data(request: TrainingRequest, source: ModelSource) -> TrainingData:
     option = request.options.get
     dataset = read_examples(request.data, **request.reading("text_columns", "subset"))
-    tokenizer = _open_tokenizer(option("tokenizer", source.name))
+    tokenizer = copy.deepcopy(open_preprocessor(option("tokenizer", source.name), "tokenizer"))
     model, match = open_model(source, dataset, option("label_map"), request.new_head)
     _agree_on_padding(model, tokenizer)
     # Using a tokenizer changes the settings that it saves, so a copy does the work.
@@ -67,14 +72,6 @@ def classifier_of(
     return TextClassifier(model, tokenizer, groups, batcher, max_length)
 
 
-def _open_tokenizer(given: Any) -> Any:
-    if not isinstance(given, (str, os.PathLike)):
-        return copy.deepcopy(given)
-    if not given:
-        raise InputError("this model was not loaded from anywhere, so pass its tokenizer too")
-    return load_tokenizer(expanded(given))
-
-
 def _agree_on_padding(model: Any, tokenizer: Any) -> None:
     """Decoders come without a padding token, and find their last word by the model's."""
     if tokenizer.pad_token is None:
@@ -82,3 +79,31 @@ def _agree_on_padding(model: Any, tokenizer: Any) -> None:
     if tokenizer.pad_token is None:
         raise InputError("the tokenizer has no token that could serve as padding")
     model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
+
+
+def read_image_data(request: TrainingRequest, source: ModelSource) -> TrainingData:
+    import_pillow()
+    option = request.options.get
+    images = read_images(request.data, **request.reading("file_column"))
+    processor = open_preprocessor(option("processor", source.name), "processor")
+    model, match = open_model(source, images.dataset, option("label_map"), request.new_head)
+    preparation = prepare_for(model, processor, option("image_size"))
+    drawn = draw_sample(images, match, preparation, request.limit, request.schedule.seed)
+    rows = [TrainRow(position, match.targets[index]) for position, index in enumerate(drawn.chosen)]
+    normalisation = preparation.normalisation
+    assert normalisation is not None
+
+    def collate(positions: Sequence[int]) -> Inputs:
+        return {"pixel_values": torch.stack([drawn.case(each).pixels for each in positions])}
+
+    def normalise(inputs: Inputs) -> Inputs:
+        return {"pixel_values": normalisation(inputs["pixel_values"])}
+
+    identity = {
+        "preparation": {"size": preparation.size, **asdict(normalisation)},
+        "examples": drawn.digest,
+    }
+    warnings = [*match.dataset.warnings, *about_unreadable(drawn.unreadable)]
+    return TrainingData(
+        model, processor, match, rows, collate, lambda _: 1, identity, warnings, normalise
+    )

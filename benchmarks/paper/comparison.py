@@ -18,7 +18,7 @@ ATTACKS = {
 VECTORS = "counter-fitted-vectors.txt"
 
 
-def contest(job, weights, rows, attacks, baselines=(), limits=None, seed=0):
+def compare(job, weights, rows, attacks, baselines=(), limits=None, seed=0):
     """Attack these weights as "plain" and as "mcp", with the baselines beside them.
 
     The result's `right[model][measure]` marks the rows that each model had right. The measures are
@@ -31,14 +31,14 @@ def contest(job, weights, rows, attacks, baselines=(), limits=None, seed=0):
         resources=resources_of(job), tokenizer=tokenizer, out=job.folder / "run", device=job.device,
         max_length=weights.max_length,
     )  # fmt: skip
-    records, threats = list(report.examples()), report.settings["attacks"]
+    records, configured = list(report.examples()), report.settings["attacks"]
     names = dict(zip(report.settings["defences"], [PLAIN, MCP, *baselines], strict=True))
-    attacked = [threat["name"] for threat in threats]
+    attacked = [attack["name"] for attack in configured]
     setup = {"weights": weights.about, "products": products(narrow=not is_stock(job, weights))}
     if weights.max_length:
         setup["max_length"] = report.settings["max_length"]
     if job.size != "tiny":  # whose model is random, and whose sentence encoder is a folder
-        setup["attacks"] = threats
+        setup["attacks"] = configured
         check_it_learnt(records)
     return {
         "n": len(records),

@@ -68,6 +68,7 @@ def test_a_copy_is_defended_and_independent(case, duplicate):
     assert torch.equal(output(pa.restore(copied), x), plain)
 
 
+@pytest.mark.integration
 def test_a_pickle_runs_defended_in_a_fresh_process(tmp_path):
     cases = [(defend(build()), x) for build, x in MODELS.values()]
     torch.save([(model, x, output(model, x)) for model, x in cases], tmp_path / "models.pt")

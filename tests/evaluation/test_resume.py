@@ -45,6 +45,7 @@ def test_a_run_stopped_in_the_middle_of_a_line_resumes(tmp_path, monkeypatch, er
     assert stored(tmp_path / "stopped") == stored(tmp_path / "whole")
 
 
+@pytest.mark.integration
 def test_a_killed_command_resumes(tmp_path):
     model = fakes.save(fakes.classifier(), tmp_path / "model")
     data, out = fakes.write_reviews(tmp_path / "data.jsonl", 12), tmp_path / "killed"

@@ -5,11 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import torch
 
-from .._data import LabelMatch
 from .._models.modules import name_of_model
 from .._reports.findings import Finding, remarks
 from .._reports.records import PLAIN, RECORDS, ExampleRecord
@@ -19,6 +18,9 @@ from .._support.kinds import IMAGES
 from ..defences._target import Target
 from .comparison import Comparison
 from .request import Request
+
+if TYPE_CHECKING:  # the readers stay out of `import proattention`
+    from .._data import LabelMatch
 
 LATENCY_EXAMPLES, REPEATS = 8, 3
 Tick = Callable[[], None]  # shows progress
@@ -133,7 +135,7 @@ class Task(ABC):
             yield Finding("attack", parts=[attack["name"], *limits, *attack["substitutes"]])
 
 
-def describe_data(match: LabelMatch, evaluated: int) -> Record:
+def describe_data(match: "LabelMatch", evaluated: int) -> Record:
     dataset = match.dataset
     return {
         "source": dataset.name,

@@ -36,6 +36,7 @@ def _check(capability, kernel, dtype, size, options):
     ],
     ids=str,
 )
+@pytest.mark.integration
 def test_representative_kernels(build_for):
     _check(*build_for)
 

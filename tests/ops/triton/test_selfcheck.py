@@ -73,6 +73,7 @@ def test_a_kernel_that_only_averages_is_caught(device):
     assert len(caught) == 1
 
 
+@pytest.mark.integration
 def test_a_wrong_gradient_is_caught(device):
     backward = passes.backward
 

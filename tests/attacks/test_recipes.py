@@ -26,9 +26,10 @@ def resources(tmp_path_factory):
 @pytest.mark.parametrize("name", [name for name in attacks_on("text") if name != "typos"])
 def test_each_attack_fools_a_weak_model_within_its_limits(name, resources):
     (attempt,) = fakes.run(name, [ROW], resources=resources)[0]["attempts"]
-    assert (attempt["won"], attempt["changed"], attempt["rejected"]) == (True, 1, 0)
+    assert (attempt["won"], attempt["rejected"]) == (True, 0)
+    assert attempt["changed"] == 1 or name == "charmer"  # whose one edit may join two words
     assert "great" not in attempt["input"][0].split()
-    assert attempt["substitute"] == (name not in ("deepwordbug", "pwws"))
+    assert attempt["substitute"] == (name in ("textfooler", "textbugger", "bert-attack", "charmer"))
 
 
 def test_typos_are_blind_and_the_same_for_every_model():

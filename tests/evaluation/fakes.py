@@ -97,8 +97,12 @@ def counting(inputs):
     return np.array([[0.0, total + 0.5] for total in sums])
 
 
+def all_configured(attacks, limits=None, resources=OFFLINE):
+    return TextAttacks(attacks, {"limits": limits, "resources": resources}).configured("cpu")
+
+
 def configured(attack, limits=None, resources=OFFLINE):
-    (found,) = TextAttacks(attack, {"limits": limits, "resources": resources}).configured("cpu")
+    (found,) = all_configured(attack, limits, resources)
     return found
 
 
@@ -110,7 +114,7 @@ def target(score):
 def run(attack, rows, limits=None, *, resources=OFFLINE, window=4, seed=0, **defences):
     """The records of an attack on `(texts, label)` rows, in their order."""
     targets = {name: target(score) for name, score in ({"plain": counting} | defences).items()}
-    executor = TextExecutor(LABELS, targets, [configured(attack, limits, resources)], seed)
+    executor = TextExecutor(LABELS, targets, all_configured(attack, limits, resources), seed)
     cases = [
         Case(i, i + 1, (text,) if isinstance(text, str) else text, LABELS.index(label))
         for i, (text, label) in enumerate(rows)

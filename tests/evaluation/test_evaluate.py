@@ -71,7 +71,8 @@ def test_the_folder_holds_every_output_and_they_agree(tmp_path):
     assert saved["format"] == 1
     assert saved["settings"]["defence"]["summary"] == "mcp(gamma=3), 2 steps, 1 of 1 layers"
     assert saved["settings"]["defence"]["backends"][0] in ("native", "tiled")
-    keys = ["clean", "deepwordbug/transfer", "deepwordbug", "typos/transfer", "typos", "worst"]
+    keys = ["clean", "deepwordbug/transfer", "deepwordbug", "deepwordbug/worst"]
+    keys += ["typos/transfer", "typos", "typos/worst", "worst"]
     assert [row["attack"] for row in report.results] == keys * 2
     assert all(r["n"] == 6 and r["low"] <= r["accuracy"] <= r["high"] for r in report.results)
     records = list(report.examples())

@@ -33,7 +33,7 @@ def test_users_text_stays_text(tmp_path):
     text = HOSTILE + "{{ 7 * 7 }}\x1b\u202e\ud83d"
     html = page(tmp_path, report(text), [{**record(text=text), "label": text}])
     assert not re.search("<script|<img|[\x1b\u202e]", html)
-    assert "{{ 7 * 7 }}[U+001B][U+202E][U+D83D]" in html
+    assert "{{ 7 * 7 }}&lt;U+001B&gt;&lt;U+202E&gt;&lt;U+D83D&gt;" in html
 
 
 def test_edits_are_marked_in_both_versions(tmp_path):

@@ -77,6 +77,25 @@ def _pixels(address):
     return np.asarray(Image.open(io.BytesIO(content)).convert("RGB"), dtype=int)
 
 
+def without_additions(name, old, new):
+    """A file's content, less the keys, rows and columns that were added after 0.1.0."""
+    if name == "examples.csv":
+        kept = [i for i, column in enumerate(new[0]) if column in old[0]]
+        return [[row[i] for i in kept] for row in new]
+    if name == "examples.jsonl":
+        return [_without(record, "further_attempts") for record in new]
+    if name == "report.json":
+        return _without(new, "recall") | {
+            key: [row for row in new[key] if not row["attack"].endswith("/worst")]
+            for key in ("results", "verdicts")
+        }
+    return new
+
+
+def _without(content, key):
+    return {name: value for name, value in content.items() if name != key}
+
+
 def with_timings(report, source):
     """The content of a report.json, with the measured times of another."""
     timed = report | {

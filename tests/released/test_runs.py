@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 import proattention as pa
 from proattention.training import Result
 from tests.released import runs
-from tests.released.comparison import assert_same, read, unit_file, with_timings
+from tests.released.comparison import assert_same, read, unit_file, with_timings, without_additions
 
 FITTED = 2e-3  # the tolerance for figures that follow gradient descent
 
@@ -33,7 +33,8 @@ def _inside(unpacked, monkeypatch):
 
 
 def assert_same_file(old, new, name, **options):
-    assert_same(read(old / name), read(new / name), name, **options)
+    before = read(old / name)
+    assert_same(before, without_additions(name, before, read(new / name)), name, **options)
 
 
 def assert_same_evaluation(old, new, resumed=0, **options):
@@ -43,6 +44,7 @@ def assert_same_evaluation(old, new, resumed=0, **options):
             assert_same_file(old, new, name, **options)
     before = read(old / "report.json")
     after = with_timings(read(new / "report.json"), before)
+    after = without_additions("report.json", before, after)
     if resumed:
         assert after["timing"]["examples_resumed"] == resumed
         assert after["timing"]["queries"] < before["timing"]["queries"]

@@ -3,13 +3,14 @@
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 from .._support.files import Record
 from ..attacks._protocol import DIRECT
 from .budgets import Budget
 from .intervals import paired, wilson
-from .records import NOT_A_NUMBER, PLAIN, Attempt, ExampleRecord
+from .records import NOT_A_NUMBER, PLAIN, Attempt, ExampleRecord, attempts_of, survives
 
 CLEAN, WORST, TRANSFER, CERTIFIED = "clean", "worst", "transfer", "certified"
 # A random defence has two accuracies: when asked again, and on the attacker's winning query.
@@ -20,6 +21,16 @@ def transfer_of(attack: str) -> str:
     return f"{attack}/{TRANSFER}"
 
 
+def worst_of(attack: str) -> str:
+    return f"{attack}/{WORST}"
+
+
+def attacks_with_worst(results: Iterable[Record]) -> list[str]:
+    """The attacks that have a worst case of their own in a report."""
+    parts = (row["attack"].partition("/") for row in results)
+    return list(dict.fromkeys(name for name, _, kind in parts if kind == WORST))
+
+
 class Layout(NamedTuple):
     """The names in a run's records."""
 
@@ -28,6 +39,7 @@ class Layout(NamedTuple):
     attacks: Sequence[str]
     unit: str = ""  # of a change's size, if accuracy is to be drawn against it
     random: Sequence[str] = ()  # the defences that were asked again with fresh draws
+    apart: bool = False  # no attack stops for another's win, so each has a worst case of its own
 
 
 class Metrics:
@@ -38,13 +50,17 @@ class Metrics:
     ) -> None:
         self.layout, self.budget = layout, budget
         self.defences, self.attacks = layout.defences, layout.attacks
-        attacked = [key for name in self.attacks for key in (transfer_of(name), name)]
+        self.apart = self.attacks if layout.apart and len(self.attacks) > 1 else ()
+        attacked: list[str] = []
+        for name in self.attacks:
+            attacked += [transfer_of(name), name, *[worst_of(name)] * (name in self.apart)]
         self.keys = [CLEAN, *attacked, WORST] if attacked else [CLEAN]
         self.n = 0
         self.targets, self.plain_guesses = array("i"), array("i")
         self.rejected: Counter[str] = Counter()  # by attack
         self.idle: Counter[str] = Counter()  # by attack: direct searches that proposed nothing
         self.harmless: Counter[str] = Counter()  # by attack: those that kept no edit
+        self.direct_only: Counter[str] = Counter()  # by attack: survivors of no further search
         self.unrepeatable: Counter[str] = Counter()  # by defence
         self.not_numbers: Counter[str] = Counter()  # by defence
         # By defence and key: how often (it was right, the plain model was right).
@@ -54,6 +70,8 @@ class Metrics:
         self._classes = {name: index for index, name in enumerate(layout.labels)}
         self._certified: dict[str, Counter[str | None]] = defaultdict(Counter)
         self._random: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self._sizes: Counter[str] = Counter()  # by class
+        self._recalled: Counter[tuple[str, str, str]] = Counter()  # by defence, key and class
         for record in records:
             self._add(record)
 
@@ -64,6 +82,7 @@ class Metrics:
 
     def _add(self, record: ExampleRecord) -> None:
         self.n += 1
+        self._sizes[record["label"]] += 1
         if (guess := record["clean"][PLAIN]["prediction"]) in self._classes:
             self.targets.append(self._classes[record["label"]])
             self.plain_guesses.append(self._classes[guess])
@@ -71,16 +90,21 @@ class Metrics:
         for name in self.defences:
             for key in self.keys:
                 self._pairs[name, key][survived[name][key], survived[PLAIN][key]] += 1
+                self._recalled[name, key, record["label"]] += survived[name][key]
             if self.attacks and not survived[name][WORST]:
                 self._fell_at[name][record["worst"][name]["changed"] or 0] += 1
             tried = [record["clean"], *(attempt["outcomes"] for attempt in record["attempts"])]
             self.not_numbers[name] += any(x[name]["prediction"] == NOT_A_NUMBER for x in tried)
         for attempt in record["attempts"]:
             self._add_attempt(attempt)
+        for attack in self.apart:
+            if any(own[worst_of(attack)] for own in survived.values()):
+                searches = {attempt["search"] for attempt in attempts_of(record, attack)}
+                self.direct_only[attack] += searches == {DIRECT}
         for name, threat in record.get("certified", {}).items():
             self._certified[name][threat] += 1
         for name in self.layout.random if self.attacks else ():
-            for key in (*self.attacks, WORST):
+            for key in (*self.attacks, *map(worst_of, self.apart), WORST):
                 self._random[name, key].update(_survived_at_random(record, name, key))
 
     def _survived(self, record: ExampleRecord, name: str) -> dict[str, bool]:
@@ -91,6 +115,7 @@ class Metrics:
                     survived[attempt["attack"]] = False
                 if attempt["target"] == PLAIN:
                     survived[transfer_of(attempt["attack"])] = False
+        survived |= {worst_of(attack): survives(record, name, attack) for attack in self.apart}
         if self.attacks:
             survived[WORST] = record["worst"][name]["correct"]
         return survived
@@ -144,6 +169,18 @@ class Metrics:
             for name, threats in self._certified.items()
         ]
 
+    def recall(self) -> list[Record]:
+        """For each class in the data, the share of its examples that a model gets right."""
+        keys = [key for key in self.keys if key.rpartition("/")[2] in (CLEAN, WORST)]
+        labels = [label for label in self.layout.labels if self._sizes[label]]
+        rows = []
+        for name, key, label in product(self.defences, keys, labels):
+            right, n = self._recalled[name, key, label], self._sizes[label]
+            low, high = wilson(right, n)
+            where = {"defence": name, "attack": key, "label": label, "n": n}
+            rows.append(where | {"recall": right / n, "low": low, "high": high})
+        return rows
+
     def budget_curves(self) -> list[Record]:
         """Worst-case accuracy, had only found inputs up to each size been allowed."""
         if not (self.attacks and self.layout.unit):
@@ -183,6 +220,8 @@ def _survived_at_random(record: ExampleRecord, name: str, attack: str) -> list[s
         if attack == WORST
         or (attempt["attack"], attempt["search"], attempt["target"]) == (attack, DIRECT, name)
     ]
+    if attack.endswith(worst_of("")):
+        attempts = attempts_of(record, attack.partition("/")[0])
     outcomes = [record["clean"], *(attempt["outcomes"] for attempt in attempts)]
     if not all(outcome[name]["correct"] for outcome in outcomes):
         return []

@@ -57,6 +57,7 @@ class ExampleRecord(TypedDict):
     label: str
     clean: dict[str, Outcome]
     attempts: list[Attempt]
+    further_attempts: NotRequired[list[Attempt]]  # made once every model had fallen
     worst: NotRequired[dict[str, WorstCase]]  # only if there are attacks
     certified: NotRequired[dict[str, str | None]]  # the threat that a right answer is proof against
     checks: NotRequired[dict[str, dict[str, bool]]]
@@ -91,6 +92,17 @@ def fooled(attempt: Attempt, name: str) -> bool:
 def worst_case(name: str, clean: Mapping[str, Outcome], attempts: Sequence[Attempt]) -> WorstCase:
     sizes = [a["changed"] for a in attempts if fooled(a, name)] if clean[name]["correct"] else [0]
     return {"correct": not sizes, "changed": min(sizes, default=None)}
+
+
+def attempts_of(record: ExampleRecord, attack: str) -> list[Attempt]:
+    """All that one attack found, against any model."""
+    every = (*record["attempts"], *record.get("further_attempts", ()))
+    return [attempt for attempt in every if attempt["attack"] == attack]
+
+
+def survives(record: ExampleRecord, name: str, attack: str) -> bool:
+    """Whether a model is right in one attack's own worst case."""
+    return worst_case(name, record["clean"], attempts_of(record, attack))["correct"]
 
 
 def read_records(folder: Path, name: str = RECORDS) -> Iterator[Any]:

@@ -11,6 +11,7 @@ from typing import Any
 from .._support.errors import InputError
 from .._support.files import Record, expanded
 from .budgets import parse_budgets
+from .metrics import WORST, worst_of
 from .records import FORMAT, REPORT, ROBUST, read_records
 
 
@@ -73,11 +74,12 @@ class Report:
     def accuracy(
         self, attack: str, defence: str = ROBUST, *, budget: float | str | None = None
     ) -> float:
-        """The accuracy under "clean", "worst", "certified", an attack's name, or "NAME/transfer".
+        """The accuracy under "clean", "worst", "certified", an attack's name, "NAME/transfer",
+        or "NAME/worst" for one attack's own worst case.
 
         `budget` is one of the run's values of `epsilon`. By default it is the largest.
         """
-        return _find(self.results, attack, defence, budget)["accuracy"]
+        return _find(self.results, self._row(attack), defence, budget)["accuracy"]
 
     def verdict(
         self, attack: str, defence: str = ROBUST, *, budget: float | str | None = None
@@ -86,7 +88,21 @@ class Report:
 
         For a language model that the defence wrecks, it is "spoiled" unless it is "hurts".
         """
-        return _find(self.verdicts, attack, defence, budget)["verdict"]
+        return _find(self.verdicts, self._row(attack), defence, budget)["verdict"]
+
+    def recall(self, label: str, attack: str = WORST, defence: str = ROBUST) -> float:
+        """The share of one class's texts that are right, under "clean", "worst" or "NAME/worst"."""
+        every = self._content.get("recall", [])
+        if rows := [row for row in every if row["label"] == str(label)]:
+            return _find(rows, self._row(attack), defence, None)["recall"]
+        labels = ", ".join(dict.fromkeys(row["label"] for row in every))
+        there = f"the classes are {labels:.300}" if every else "this report gives none by class"
+        raise InputError(f"no recall for {label!r}; {there}")
+
+    def _row(self, attack: str) -> str:
+        """The worst case of a run's only attack is the run's own."""
+        own = [worst_of(each["name"]) for each in self.settings["attacks"]]
+        return WORST if own == [attack] else attack
 
     def examples(self) -> Iterator[Record]:
         """Each example's record, read from disk in row order."""

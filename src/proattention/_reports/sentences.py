@@ -16,10 +16,11 @@ from ..attacks._protocol import DIRECT
 from .findings import Finding, about_check
 from .metrics import CLEAN, TRANSFER, WORST
 from .records import PLAIN, ROBUST
-from .summary import NO_DIFFERENCE, SPOILED, Summary, Verdict
+from .summary import ATTACK_WORST, NO_DIFFERENCE, SPOILED, Summary, Verdict
 
 _SETTINGS = {
     WORST: "In the worst case",
+    ATTACK_WORST: "In the worst case under {} alone",
     DIRECT: "Attacked directly with {}",
     TRANSFER: "Against {} aimed at the plain model",
     CLEAN: "On clean inputs",
@@ -47,7 +48,7 @@ def sentence(finding: Finding) -> str:
 
 
 def verdict_sentence(verdict: Verdict, measure: str) -> str:
-    setting = _SETTINGS[verdict.attacker].format(verdict.attack.removesuffix(f"/{TRANSFER}"))
+    setting = _SETTINGS[verdict.attacker].format(verdict.attack.partition("/")[0])
     setting += _at(verdict.budget and verdict.budget.label)
     who = _subject(verdict.defence)
     if verdict.spoiled_by and verdict.verdict == SPOILED:

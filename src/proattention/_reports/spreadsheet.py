@@ -3,11 +3,12 @@
 import csv
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .records import Attempt, ExampleRecord, fooled
+from .._support.marks import mark_hidden
+from .records import Attempt, ExampleRecord, fooled, survives
 
 _LONGEST_CELL = 32_767  # Excel spills a longer one into the next row
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
@@ -16,13 +17,22 @@ _FORMULA = re.compile('(^|[;\t\n])(?=[\\s"]{0,255}[=+\\-@\uff1d\uff0b\uff0d\uff2
 _INTEGER = re.compile(r"-?[0-9]+")
 
 
-def write_csv(records: Iterable[ExampleRecord], path: str | os.PathLike[str]) -> None:
-    """Write each example, each model's answer, and the smallest edit that fooled each model."""
+def write_csv(
+    records: Iterable[ExampleRecord], path: str | os.PathLike[str], apart: Sequence[str] = ()
+) -> None:
+    """Write each example, each model's answer, and the smallest edit that fooled each model.
+
+    `apart` names the attacks that have a worst case of their own.
+    """
     # Without the byte-order mark Excel reads the file in the local code page.
     with Path(path).open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         for index, record in enumerate(records):
-            row = _flatten(record)
+            row = _flatten(record) | {
+                f"{defence}_{attack}_worst_correct": survives(record, defence, attack)
+                for attack in apart
+                for defence in record["clean"]
+            }
             if index == 0:
                 writer.writerow(map(_cell, row))
             writer.writerow(map(_cell, row.values()))
@@ -58,7 +68,8 @@ def _flatten(record: ExampleRecord) -> dict[str, Any]:
         row[f"{defence}_fooled_{size}"] = win and win.get(size)
         row[f"{defence}_fooled_prediction"] = win and win["outcomes"][defence]["prediction"]
         for index, name in enumerate(names):
-            row[f"{defence}_fooled_{name}"] = win and win["input"][index]
+            text = win and mark_hidden(win["input"][index], columns[index])
+            row[f"{defence}_fooled_{name}"] = text
     attempts = record["attempts"]
     if "node" not in row:  # a graph is attacked as a whole
         row["queries"] = sum(attempt["queries"] for attempt in attempts)

@@ -8,11 +8,12 @@ from .._support.files import Record
 from ..attacks._protocol import DIRECT
 from .budgets import Budget
 from .findings import Finding
-from .metrics import CLEAN, TRANSFER, WORST, Metrics, transfer_of
+from .metrics import CLEAN, TRANSFER, WORST, Metrics, transfer_of, worst_of
 from .records import PLAIN, ROBUST
 
 HELPS, HURTS, NO_DIFFERENCE = "helps", "hurts", "no measurable difference"
 SPOILED = "spoiled"  # a language model whose quality is too low for a gain to mean anything
+ATTACK_WORST = "attack-worst"  # the attacker who has one attack, with all its searches
 FEW_EXAMPLES = 100
 FLOOR = 0.05
 NOTICEABLE = 0.01  # of the examples: attacks differ a little by chance
@@ -25,7 +26,7 @@ class Verdict:
     """A defence against the plain model, under one attacker."""
 
     defence: str
-    attacker: str  # worst, direct, transfer or clean
+    attacker: str  # worst, attack-worst, direct, transfer or clean
     attack: str  # the row of the results
     budget: Budget | None
     gain: Record  # with its interval
@@ -78,6 +79,7 @@ def summarise(*by_budget: Metrics) -> Summary:
         curves = [_curve(results, name, first.layout.unit) for name in first.defences]
     asked = [(WORST, WORST)] if first.attacks else []
     for name in first.attacks:
+        asked += [(ATTACK_WORST, worst_of(name))] * (name in first.apart)
         asked += [(DIRECT, name), (TRANSFER, transfer_of(name))]
     verdicts = [v for each in reversed(by_budget) for q in asked for v in _verdicts(each, *q)]
     verdicts += _verdicts(first, CLEAN, CLEAN)
@@ -94,7 +96,7 @@ def _verdicts(metrics: Metrics, attacker: str, key: str) -> Iterator[Verdict]:
             verdict.caveats.append(Finding("merely_different"))
         if ways := metrics.both_ways(name, key):
             accuracies = {way: each["accuracy"] for way, each in ways.items()}
-            code = "random_worst" if key == WORST else "random_direct"
+            code = "random_direct" if attacker == DIRECT else "random_worst"
             verdict.caveats.append(Finding(code, **accuracies))
         yield verdict
 

@@ -9,9 +9,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from .._support.marks import mark_hidden
 from .._support.printing import plain_text
 from .metrics import CERTIFIED
 from .quality_table import quality_rows
+from .recall_table import RecallTable, recall_table
 from .records import PLAIN, main_verdict
 
 STYLES = {"helps": "green", "hurts": "red", "spoiled": "red"}
@@ -26,6 +28,8 @@ def render(report: Mapping[str, Any]) -> Group:
             f"Certified for {row['defence']}, against {row['threat'] or 'nothing'}: "
         )
         parts.append(start + _interval(row, "accuracy"))
+    if recall := recall_table(report):
+        parts.append(_recall(recall))
     if report["settings"]["attacks"]:
         parts.append(_efforts(report))
     if report.get("instructions", [])[1:]:
@@ -105,6 +109,20 @@ def _more_baselines(report: Mapping[str, Any]) -> Iterator[Table]:
         yield table
 
 
+def _recall(recall: RecallTable) -> Table:
+    table = _table("Recall by class in %, with 95% intervals", "", "n", "model", *recall.columns)
+    label = None
+    for row in recall.rows:
+        first, label = row[0]["label"] != label, row[0]["label"]
+        about = (mark_hidden(label), f"{row[0]['n']:,}") if first else ("", "")
+        cells = (_interval(figure, "recall") for figure in row)
+        table.add_row(*map(plain_text, (*about, row[0]["defence"])), *cells)
+    if recall.shown < recall.classes:
+        table.caption = f"The {recall.shown} weakest of {recall.classes:,} classes"
+        table.caption_justify = "left"
+    return table
+
+
 def _quality(report: Mapping[str, Any]) -> Table:
     defences = report["settings"]["defences"]
     table = _table("Quality with no attack, with 95% intervals", "", "n", *defences)
@@ -120,7 +138,8 @@ def _instructions(report: Mapping[str, Any]) -> Table:
     distinct = {(each["target"], each["instruction"]): each for each in report["instructions"]}
     for found in distinct.values():
         cells = (f"{100 * found['accuracies'][name]['accuracy']:.1f}" for name in defences)
-        text = textwrap.shorten(found["instruction"], LONGEST_INSTRUCTION)
+        marked = mark_hidden(found["instruction"], report["instructions"][0]["instruction"])
+        text = textwrap.shorten(marked, LONGEST_INSTRUCTION)
         table.add_row(plain_text(text), plain_text(found["target"] or "(as given)"), *cells)
     return table
 

@@ -55,6 +55,7 @@ def run_on_cluster(
                 meter.seconds += spent.seconds
                 meter.seconds_in_model += spent.seconds_in_model
                 meter.queries += spent.queries
+                meter.further_queries += spent.further_queries
                 yield from records
         finally:
             for reference in running:

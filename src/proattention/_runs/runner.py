@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .._reports.findings import Finding
+from .._reports.metrics import attacks_with_worst
 from .._reports.page.render import write_page
 from .._reports.records import FORMAT, PAGE, RECORDS, REPORT, SPREADSHEET, read_records
 from .._reports.report import Report
@@ -47,7 +48,8 @@ def run_task(
             content = {"format": FORMAT, "version": version("proattention"), **written(summary)}
             content |= {"settings": task.settings, "timing": timing}
             write_json(folder / REPORT, content)
-            write_whole(folder / SPREADSHEET, lambda path: write_csv(read_records(folder), path))
+            apart = attacks_with_worst(summary.results)
+            write_whole(folder / SPREADSHEET, lambda to: write_csv(read_records(folder), to, apart))
             write_whole(folder / PAGE, lambda path: write_page(content, read_records(folder), path))
         report = Report(content, folder.absolute())
         weakref.finalize(report, tidy.pop_all().close)  # it reads its examples from there
@@ -69,7 +71,7 @@ def _fill(store: Store, task: Task, ray: str | None, progress: Progress) -> Reco
     cases = (task.case(int(position)) for position in missing)
 
     def tick() -> None:
-        progress.advance(0, meter.queries)
+        progress.advance(0, meter.queries + meter.further_queries)
 
     def records() -> Generator[Any, None, None]:
         if ray is None or resumed == task.count:
@@ -80,7 +82,7 @@ def _fill(store: Store, task: Task, ray: str | None, progress: Progress) -> Reco
     with progress.counting(resumed, task.count, task.noun), closing(records()) as finished:
         for record in finished:
             store.add(record)
-            progress.advance(1, meter.queries)
+            progress.advance(1, meter.queries + meter.further_queries)
     return asdict(meter) | {"examples_resumed": resumed}
 
 

@@ -43,6 +43,7 @@ class Meter:
     seconds: float = 0.0
     seconds_in_model: float = 0.0
     queries: int = 0
+    further_queries: int = 0  # those spent only on each attack's own worst case
 
     @contextmanager
     def querying(self, inputs: int) -> Iterator[None]:

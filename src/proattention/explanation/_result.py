@@ -8,6 +8,8 @@ from typing import Any
 
 from .._support.errors import InputError
 from .._support.files import Record, expanded, save_text
+from .._support.marks import mark_hidden
+from ._subject import ORIGINAL
 
 FILE_NAME = "explanation.html"
 
@@ -67,8 +69,10 @@ class Explanation:
         from .._support.printing import plain_text  # as does rich
 
         content, lines = self._content, []
+        originals = content["inputs"][ORIGINAL].get("texts", ())
         for name, input in content["inputs"].items():
-            texts = " | ".join(" ".join(text.split()) for text in input.get("texts", ()))
+            marked = map(mark_hidden, input.get("texts", ()), originals)
+            texts = " | ".join(" ".join(text.split()) for text in marked)
             lines.append(f"{name}: {texts}".rstrip())
             lines += [
                 f"  {model}: {answer['prediction']} ({answer['probability']:.1%})"

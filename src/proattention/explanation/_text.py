@@ -106,7 +106,7 @@ class TextSubject:
         ]
         return {
             "texts": list(texts),
-            "pieces": [list(map(list, pieces)) for pieces in mark_edits(texts, edits, side)],
+            "pieces": [list(map(list, p)) for p in mark_edits(texts, edits, side, self.original)],
             "tokens": [token[0] for token in tokens],
             "edited": edited,
         }

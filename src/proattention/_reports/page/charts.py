@@ -49,8 +49,9 @@ def by_attack(entries: Iterable[Entry], *, strongest_first: bool = False) -> Gro
 
 
 def _strength(attack: str) -> int:
-    return {"clean": 0, "worst": 3, "certified": 4}.get(
-        attack, 1 if attack.endswith("/transfer") else 2
+    _, slash, kind = attack.rpartition("/")
+    return {"clean": 0, "/transfer": 1, "/worst": 3, "worst": 4, "certified": 5}.get(
+        slash + kind, 2
     )
 
 

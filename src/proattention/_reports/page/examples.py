@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..._support.files import Record
+from ..._support.marks import marked_characters
 from ..records import Attempt, ExampleRecord, Outcome
 from ..spreadsheet import cheapest_win
 
@@ -90,19 +91,26 @@ def _show(record: ExampleRecord) -> Shown:
     edits = [edit for win in wins for edit in win["edits"]]
     versions = [Version(None, mark_edits(record["input"], edits, "before"), record["clean"])]
     versions += [
-        Version(w, mark_edits(w["input"], w["edits"], "after"), w["outcomes"]) for w in wins
+        Version(w, mark_edits(w["input"], w["edits"], "after", record["input"]), w["outcomes"])
+        for w in wins
     ]
     return Shown(record["row"], record["label"], versions)
 
 
-def mark_edits(texts: Sequence[str], edits: Sequence[Record], side: str) -> list[list[Piece]]:
+def mark_edits(
+    texts: Sequence[str], edits: Sequence[Record], side: str, originals: Sequence[str] = ()
+) -> list[list[Piece]]:
+    """With the `originals`, the look-alike letters that were put in are spelt out too."""
     return [
-        _pieces(text, sorted({tuple(edit[side]) for edit in edits if edit["text"] == index}))
+        _pieces(
+            marked_characters(text, originals[index] if originals else None),
+            sorted({tuple(edit[side]) for edit in edits if edit["text"] == index}),
+        )
         for index, text in enumerate(texts)
     ]
 
 
-def _pieces(text: str, spans: Sequence[tuple[int, ...]]) -> list[Piece]:
+def _pieces(text: Sequence[str], spans: Sequence[tuple[int, ...]]) -> list[Piece]:
     """Cut a text at its edits, and shorten the long stretches between them."""
     pieces, done = [], 0
     for start, end in spans[:_MOST_EDITS]:
@@ -114,7 +122,8 @@ def _pieces(text: str, spans: Sequence[tuple[int, ...]]) -> list[Piece]:
     return [*pieces, (_shorten(rest), False)]
 
 
-def _shorten(text: str) -> str:
+def _shorten(characters: Sequence[str]) -> str:
+    text = "".join(characters)
     if len(text) <= 3 * _CONTEXT:
         return text
     start, end = text[:_CONTEXT].rsplit(" ", 1)[0], text[-_CONTEXT:].split(" ", 1)[-1]

@@ -1,22 +1,19 @@
 """Fill the page's template."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from ..._support.marks import mark_hidden
 from ..quality_table import quality_rows
+from ..recall_table import recall_table
 from ..records import ExampleRecord, main_verdict
 from .charts import budget_charts, by_attack, gain_chart
 from .examples import group_examples
 
-# Control codes, and invisible characters with which a text could hide an edit or reorder a line.
-_INVISIBLE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u200b\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff]"
-)
 _LONGEST_SETTING = 400
 
 
@@ -37,6 +34,7 @@ def write_page(
         accuracies=by_attack(report["results"]),
         budgets=budget_charts(report.get("budget_curves", ())),
         quality=quality_rows(report.get("quality", ()), defences),
+        recall=recall_table(report),
         groups=group_examples(records, defences),
         settings=list(_flatten(report["settings"])),
     )
@@ -52,9 +50,9 @@ def render_page(template: str, package: str, /, **context: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=_percent, points=_points, figure=_figure)
+    environment.filters.update(percent=_percent, points=_points, figure=_figure, marked=mark_hidden)
     page = environment.get_template(template).render(context)
-    return _INVISIBLE.sub(lambda match: f"[U+{ord(match[0]):04X}]", page)
+    return mark_hidden(page, ends=("&lt;", "&gt;"))
 
 
 def _percent(fraction: float | None) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..._support.checks import check_text
 from ..._support.errors import InputError
 from ...attacks._protocol import Attack, ConfiguredAttack
 from ...attacks.text import Limits, Recipe
+from ...attacks.text._charmer import Charmer
 from ...attacks.text._edits import Edit
 from ...attacks.text._recipe import configure
 from ...attacks.text._resources import Library
@@ -73,13 +75,15 @@ def fill(instruction: str, texts: Texts) -> str:
 
 
 def attack_on_instruction(
-    words: Sequence[str], attack: Recipe | Attack, limits: Limits, library: Library
+    words: Sequence[str], attack: Recipe | Charmer | Attack, limits: Limits, library: Library
 ) -> ConfiguredAttack:
     """A text attack that leaves the label words and the slots as they are, and adds none."""
     longest_first = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
     kept = re.compile(rf"{_SLOT.pattern}|(?i:(?<!\w)(?:{longest_first})(?!\w))")
     if isinstance(attack, Recipe):
         attack = replace(attack, edits=[_Sparing(edit, kept) for edit in attack.edits])
+    elif isinstance(attack, Charmer):
+        attack = replace(attack, rule=partial(_keeps, kept))
     configured = configure(attack, limits, library)
     return replace(configured, allows=_Allows(configured, kept))
 
@@ -102,5 +106,8 @@ class _Allows:
     kept: re.Pattern[str]
 
     def __call__(self, original: Texts, found: Texts) -> bool:
-        same = self.kept.findall(original[0]) == self.kept.findall(found[0])
-        return same and self.configured.allows(original, found)
+        return _keeps(self.kept, original, found) and self.configured.allows(original, found)
+
+
+def _keeps(kept: re.Pattern[str], original: Texts, found: Texts) -> bool:
+    return kept.findall(original[0]) == kept.findall(found[0])

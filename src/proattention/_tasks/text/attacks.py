@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..._reports.findings import Finding
-from ..._reports.metrics import CLEAN, Metrics
+from ..._reports.metrics import CLEAN, Metrics, worst_of
 from ..._reports.records import PLAIN
 from ..._reports.summary import Summary, summarise
 from ..._support.kinds import TEXT
@@ -35,6 +35,11 @@ def summarise_text(metrics: Metrics, attacks: Sequence[ConfiguredAttack]) -> Sum
     summary.findings[:0] = [finding for each in attacks for finding in _about(each, metrics)]
     if attacks and not any(STRONGER in attack.searches for attack in attacks):
         summary.headline.append(Finding("one_search"))
+    single = [worst_of(attack.name) for attack in attacks if STRONGER not in attack.searches]
+    for verdict in summary.verdicts:
+        if verdict.attack in single:
+            verdict.caveats.append(Finding("one_search"))
+    summary.sections["recall"] = metrics.recall()
     return summary
 
 
@@ -44,6 +49,8 @@ def _about(attack: ConfiguredAttack, metrics: Metrics) -> Iterator[Finding]:
         yield Finding("substitutes", attack=name, notes=list(attack.substitutes))
     if metrics.rejected[name]:
         yield Finding("rejected", attack=name, count=metrics.rejected[name])
+    if STRONGER in attack.searches and metrics.direct_only[name]:
+        yield Finding("cut_short", attack=name, count=metrics.direct_only[name])
     # A blind edit often does no harm. A search that finds none had only probes to send.
     idle = (metrics.harmless if STRONGER in attack.searches else metrics.idle)[name]
     if idle > metrics.correct(PLAIN, CLEAN) / 5:

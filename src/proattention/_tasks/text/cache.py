@@ -26,6 +26,7 @@ class Ask(NamedTuple):
     inputs: Sequence[Any]
     alone: bool = False
     afresh: bool = False  # from a random model: with draws that no search has seen
+    further: bool = False  # for one attack's own worst case, once every model has fallen
 
 
 Asking = Generator[Ask, np.ndarray, T]
@@ -57,6 +58,7 @@ class QueryCache:
 
     def __init__(self, defence: str, label: int, afresh: bool = False) -> None:
         self.defence, self.label, self.afresh = defence, label, afresh
+        self.further = False
         self._seen: dict[Any, Score] = {}
 
     def prediction(self, input: Any) -> Asking[int]:
@@ -73,7 +75,7 @@ class QueryCache:
 
     def _ask(self, inputs: list[Any], alone: bool) -> Asking[None]:
         if inputs:
-            logits = yield Ask(self.defence, inputs, alone, self.afresh)
+            logits = yield Ask(self.defence, inputs, alone, self.afresh, self.further)
             self._seen.update(zip(inputs, read_scores(logits, self.label, alone), strict=True))
 
     def _is_exact(self, input: Any) -> bool:

@@ -35,7 +35,7 @@ class TextExecutor:
     def layout(self) -> Layout:
         random = [name for name, target in self.targets.items() if target.draw]
         attacks = [attack.name for attack in self.attacks]
-        return Layout(self.labels, list(self.targets), attacks, "words changed", random)
+        return Layout(self.labels, list(self.targets), attacks, "words changed", random, apart=True)
 
 
 def side_by_side(
@@ -77,5 +77,6 @@ def _answer(targets: Mapping[str, Target], asks: Sequence[Ask], meter: Meter) ->
         for i in own.keys() - shared.keys():
             answers[i] = np.concatenate([score([input]) for input in own[i].inputs])
     meter.seconds_in_model += time.perf_counter() - start
-    meter.queries += sum(len(ask.inputs) for ask in asks)
+    meter.queries += sum(len(ask.inputs) for ask in asks if not ask.further)
+    meter.further_queries += sum(len(ask.inputs) for ask in asks if ask.further)
     return [answers[i] for i in range(len(asks))]

@@ -37,6 +37,7 @@ class TextTrial:
         }
         self.clean: dict[str, Outcome] = {}
         self.attempts: list[Attempt] = []
+        self.exhausted: set[tuple[str, str]] = set()  # stronger searches, by attack and target
 
     def run(self) -> Asking[ExampleRecord]:
         position, row, texts, label = self.case
@@ -47,15 +48,30 @@ class TextTrial:
                     for name in self.targets:
                         if self.clean[name]["correct"] or kind == STRONGER:
                             yield from self._attempt(attack, kind, name)
-        attempts = self.attempts if self.attacks else None
+        attempts = list(self.attempts) if self.attacks else None
         record = example_record(
             position, row, list(texts), self.labels[label], self.clean, attempts
         )
+        if further := (yield from self._further_attempts()):
+            record["further_attempts"] = further
         if certifying := [name for name, target in self.targets.items() if certifies(target)]:
             record["certified"] = {name: self._certified_threat(name) for name in certifying}
         return record
 
-    def _attempt(self, attack: ConfiguredAttack, kind: str, target: str) -> Asking[None]:
+    def _further_attempts(self) -> Asking[list[Attempt]]:
+        """Finish the searches that another attack's win cut short, for each one's worst case."""
+        before = len(self.attempts)
+        for cache in (*self.searched.values(), *self.rechecked.values()):
+            cache.further = True
+        for attack in (attack for attack in self.attacks if STRONGER in attack.searches):
+            for name in self.targets:
+                if (attack.name, name) not in self.exhausted and self._any_standing(attack.name):
+                    yield from self._attempt(attack, STRONGER, name, alone=True)
+        return self.attempts[before:]
+
+    def _attempt(
+        self, attack: ConfiguredAttack, kind: str, target: str, alone: bool = False
+    ) -> Asking[None]:
         rng = Random(json.dumps([self.seed, attack.name, self.case.input]))
         runner = AttackRunner(attack, self.case.input, self.searched[target])
 
@@ -63,9 +79,11 @@ class TextTrial:
             yield from self._record(runner, kind, target)
             # An input that only just fools its target misses any model whose boundary lies a
             # little apart. If rough scores hide that model from search, it would look robust.
-            return kind == STRONGER and self._any_standing()
+            return kind == STRONGER and self._any_standing(attack.name if alone else None)
 
         yield from runner.run(kind, rng, on_win)
+        if kind == STRONGER and (not runner.won or self._any_standing()):
+            self.exhausted.add((attack.name, target))
         if not runner.won:
             yield from self._record(runner, kind, target)
         # A search has an entry for each of its wins. Its cost stands once, in the last.
@@ -88,8 +106,9 @@ class TextTrial:
             outcomes[name] = outcome(guess, self.case.label, self.labels)
         return outcomes
 
-    def _any_standing(self) -> bool:
-        return any(worst_case(name, self.clean, self.attempts)["correct"] for name in self.targets)
+    def _any_standing(self, attack: str | None = None) -> bool:
+        attempts = [each for each in self.attempts if attack in (None, each["attack"])]
+        return any(worst_case(name, self.clean, attempts)["correct"] for name in self.targets)
 
     def _certified_threat(self, name: str) -> str | None:
         """A certificate is held to everything that the run has seen. A false one stops it."""

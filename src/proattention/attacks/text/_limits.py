@@ -72,17 +72,28 @@ class Constraints:
         self._encoder = None if limits.min_sentence_similarity is None else library.encoder
 
     def __call__(self, original: Texts, found: Texts) -> bool:
+        return self.by_word(original, found) and self.near(original, [found])[0]
+
+    def by_word(self, original: Texts, found: Texts) -> bool:
+        """Whether it meets the limits on which words change, and the attack's own rule."""
+        return self._words_allowed(original, found) and (
+            self.own_rule is None or bool(self.own_rule(original, found))
+        )
+
+    def _words_allowed(self, original: Texts, found: Texts) -> bool:
+        share = self.limits.max_words_changed
+        locked = not self.editable(original, 0) and original[0] != found[0]
+        if share is None and self._vectors is None and not locked:
+            return True  # lining the words up is the slow part
         changes = changes_between(original, found)
         swaps = (
             (original[part][slice(*before)], found[part][slice(*after)])
             for part, before, after in changes
         )
         return (
-            (self.limits.max_words_changed is None or len(changes) <= self.max_changes(original))
+            (share is None or len(changes) <= self.max_changes(original))
             and all(self.editable(original, change.part) for change in changes)
             and all(self.similar_words(old, new) for old, new in swaps)
-            and self.near(original, [found])[0]
-            and (self.own_rule is None or bool(self.own_rule(original, found)))
         )
 
     def max_changes(self, original: Texts) -> int:

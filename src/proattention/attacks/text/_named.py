@@ -1,5 +1,7 @@
 """The named attacks, with their published settings and a note of every departure from them."""
 
+from . import _disguises
+from ._charmer import Charmer
 from ._edits import Filter, SameWordClass, SimilarWindow, Synonyms, bugs, typos
 from ._limits import Limits
 from ._recipe import Recipe
@@ -60,6 +62,30 @@ def bert_attack(library: Library) -> Recipe:
         limits=Limits(max_words_changed=0.4, min_sentence_similarity=0.2),
         substitutes=[_encoder_note(library), proposer],
     )
+
+
+def invisible(library: Library) -> Recipe:
+    return Recipe("invisible", [_disguises.invisible], protected=())
+
+
+def homoglyph(library: Library) -> Recipe:
+    return Recipe("homoglyph", [_disguises.homoglyph], protected=())
+
+
+def leet(library: Library) -> Recipe:
+    return Recipe("leet", [_disguises.leet], protected=())
+
+
+def spacing(library: Library) -> Recipe:
+    return Recipe("spacing", [_disguises.spacing], protected=())
+
+
+def abuse(library: Library) -> Recipe:
+    return Recipe("abuse", [_disguises.abuse], protected=())
+
+
+def charmer(library: Library) -> Charmer:
+    return Charmer()
 
 
 def _encoder_note(library: Library) -> str:

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.resources import files
 from random import Random
 
 from ..._support.errors import InputError
 from .._protocol import DIRECT, STRONGER, Attack, ConfiguredAttack, Search
+from ._charmer import Charmer, charmer_search
 from ._edits import Edit, Filter
 from ._limits import Constraints, Limits, limits_set, override
 from ._resources import Library
@@ -104,6 +106,14 @@ def _configure_recipe(recipe: Recipe, chosen: Limits, library: Library) -> Confi
     )
 
 
+def _configure_charmer(attack: Charmer, chosen: Limits, library: Library) -> ConfiguredAttack:
+    limits = override(attack.limits, chosen)
+    constraints = Constraints(limits, library, keep_premise=True, own_rule=attack.rule)
+    searches, queries = {DIRECT: partial(charmer_search, constraints)}, {DIRECT: limits.max_queries}
+    described, notes = _describe(limits, library), attack.substitutes(limits)
+    return ConfiguredAttack(attack.name, searches, constraints, queries, described, notes)
+
+
 def _configure_own(attack: Attack, limits: Limits, library: Library) -> ConfiguredAttack:
     searches = {DIRECT: attack.search}
     if hasattr(attack, "stronger"):
@@ -122,7 +132,11 @@ def _describe(limits: Limits, library: Library) -> dict[str, float | str]:
     return described
 
 
-def configure(attack: Recipe | Attack, limits: Limits, library: Library) -> ConfiguredAttack:
+def configure(
+    attack: Recipe | Charmer | Attack, limits: Limits, library: Library
+) -> ConfiguredAttack:
+    if isinstance(attack, Charmer):
+        return _configure_charmer(attack, limits, library)
     if isinstance(attack, Recipe):
         return _configure_recipe(attack, limits, library)
     return _configure_own(attack, limits, library)

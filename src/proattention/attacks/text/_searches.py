@@ -24,7 +24,7 @@ BEAM_WIDTH = 3
 LEAST_EDITS_PER_STEP = 8
 
 
-def _lowest_first(items: Sequence[T], scores: Sequence[float]) -> list[T]:
+def lowest_first(items: Sequence[T], scores: Sequence[float]) -> list[T]:
     return [items[i] for i in sorted(range(len(items)), key=scores.__getitem__)]
 
 
@@ -33,7 +33,7 @@ def _blanked(space: SearchSpace, blank: str, exact: bool = False) -> Probe:
 
 
 def _by_blanking(space: SearchSpace, blank: str) -> Ranked[Word]:
-    return _lowest_first(space.words, (yield _blanked(space, blank)))
+    return lowest_first(space.words, (yield _blanked(space, blank)))
 
 
 def _by_saliency(space: SearchSpace) -> Ranked[Word]:
@@ -44,11 +44,11 @@ def _by_saliency(space: SearchSpace) -> Ranked[Word]:
     }
     singles = [candidate for word in space.words for candidate in space.extensions({}, word)]
     best: dict[Word, Candidate] = {}
-    for candidate in _lowest_first(singles, (yield space.texts(singles))):
+    for candidate in lowest_first(singles, (yield space.texts(singles))):
         best.setdefault(next(iter(candidate)), candidate)
     swapped = yield Probe(space.texts(list(best.values())), exact=True)
     priorities = [-saliency[word] * _harm(odds) for word, odds in zip(best, swapped, strict=True)]
-    return _lowest_first(list(best), priorities)
+    return lowest_first(list(best), priorities)
 
 
 def _harm(odds: float) -> float:
@@ -76,7 +76,7 @@ def greedy(space: SearchSpace, ranking: Ranking, queries: int | None = None) -> 
             return
         if extensions := space.extensions(candidate, word):
             choices = [candidate, *extensions]
-            candidate = _lowest_first(choices, (yield space.texts(choices)))[0]
+            candidate = lowest_first(choices, (yield space.texts(choices)))[0]
 
 
 def at_random(space: SearchSpace, rng: Random) -> Search:
@@ -98,14 +98,14 @@ def beam(space: SearchSpace, queries: int) -> Search:
         words = yield from _by_blanking(space, UNKNOWN)
         queries -= len(words)
     singles = _single_edits(space, words, queries if space.max_changes == 1 else queries // 2)
-    singles = _lowest_first(singles, (yield space.texts(singles)))
+    singles = lowest_first(singles, (yield space.texts(singles)))
     queries -= len(singles)
     candidates = singles[:BEAM_WIDTH]
     for steps_left in range(space.max_changes - 1, 0, -1):
         count = max(queries // (steps_left * BEAM_WIDTH), LEAST_EDITS_PER_STEP)
         candidates = space.allowed(_grown(candidates, singles, count))
         queries -= len(candidates)
-        candidates = _lowest_first(candidates, (yield space.texts(candidates)))[:BEAM_WIDTH]
+        candidates = lowest_first(candidates, (yield space.texts(candidates)))[:BEAM_WIDTH]
 
 
 def _single_edits(space: SearchSpace, words: Sequence[Word], most: int) -> list[Candidate]:

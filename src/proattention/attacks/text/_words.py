@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ._alignment import cheapest_moves
+
 Texts = tuple[str, ...]  # one text, or a pair
 Span = tuple[int, int]
 
@@ -56,7 +58,8 @@ def match_case(model: str, word: str) -> str:
 def changes_between(original: Texts, edited: Texts) -> tuple[Change, ...]:
     """The fewest word edits that turn one into the other, worked out from the texts alone.
 
-    Words here are whatever white space separates, so that edits to punctuation count too.
+    Words here are whatever white space separates, so that edits to punctuation count too. A word
+    that is spaced out, or split and disguised, is one edit.
     """
     return tuple(
         Change(part, *_without_shared_punctuation(before, after, *spans))
@@ -77,33 +80,11 @@ def _without_shared_punctuation(before: str, after: str, old: Span, new: Span) -
 
 def _align(before: str, after: str) -> Iterator[tuple[Span, Span]]:
     old, new = list(CHUNK.finditer(before)), list(CHUNK.finditer(after))
-    moves = _cheapest_moves([word[0] for word in old], [word[0] for word in new])
     i = j = 0
-    while i < len(old) or j < len(new):
-        take_old, take_new = moves[i][j]
+    for take_old, take_new in cheapest_moves([w[0] for w in old], [w[0] for w in new]):
         if (take_old, take_new) != (1, 1) or old[i][0] != new[j][0]:
             yield _span(old, i, take_old), _span(new, j, take_new)
         i, j = i + take_old, j + take_new
-
-
-def _cheapest_moves(old: list[str], new: list[str]) -> list[list[Span]]:
-    """For each pair of places, how many words of each side the best next step consumes."""
-    keep, drop, add, split = (1, 1), (1, 0), (0, 1), (1, 2)
-    moves = [[add] * len(new) + [drop] for _ in range(len(old) + 1)]
-    below = list(range(len(new), -1, -1))
-    for i in reversed(range(len(old))):
-        costs = [0] * len(new) + [len(old) - i]
-        for j in reversed(range(len(new))):
-            cost, move = below[j + 1] + (old[i] != new[j]), keep
-            if below[j] + 1 < cost:
-                cost, move = below[j] + 1, drop
-            if costs[j + 1] + 1 < cost:
-                cost, move = costs[j + 1] + 1, add
-            if j + 1 < len(new) and below[j + 2] + 1 < cost and old[i] == new[j] + new[j + 1]:
-                cost, move = below[j + 2] + 1, split
-            costs[j], moves[i][j] = cost, move
-        below = costs
-    return moves
 
 
 def _span(words: list[re.Match[str]], first: int, count: int) -> Span:

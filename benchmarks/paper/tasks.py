@@ -36,6 +36,7 @@ TASKS = {
     ),
     "sst2": Task("SST-2", SENTIMENTS, "sst2/dev.tsv", held_out=HELD_OUT),
     "imdb": Task("IMDB", SENTIMENTS, "imdb/test_1000.txt", "imdb/short_train.tsv", (50, 200), 2),
+    "sms-spam": Task("SMS spam", ("ham", "spam"), "sms_spam/messages.tsv", held_out=MOST_TEST_ROWS),
     "rte": Task("RTE", ENTAILMENT, "rte/dev.tsv", "rte/train.tsv", epochs=2),
     "mnli": Task("MNLI, mismatched", THREE_WAY, "mnli/mismatched_1000.tsv"),
     "advglue-sst2": Task("AdvGLUE's SST-2", SENTIMENTS, "advglue/dev.json", subset="sst2"),

@@ -9,6 +9,7 @@ from ._ops.functional import aggregate, attention
 from ._penalties import L1, MCP, Huber, HuberMCP
 from ._robustify import disabled, restore, robustify
 from .defences import Defence
+from .defences._repair.defence import Repair
 from .defences._status import status
 from .evaluation import Report, evaluate
 from .explanation import Explanation, explain
@@ -23,6 +24,7 @@ __all__ = [
     "Explanation",
     "Huber",
     "HuberMCP",
+    "Repair",
     "Report",
     "UndefendedWarning",
     "aggregate",

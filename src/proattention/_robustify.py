@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 from ._config import Config, Selectors
 from ._penalties import PerHead
 from ._settings import Backend, Gradient, PenaltyLike
 from .defences import _stack
-from .defences._pipelines import check_servable, module_of, route
+from .defences._pipelines import check_servable, default_for, module_of, route
 from .defences._registry import DefenceChoice, DefenceLike
 
 ModelOrPipeline = TypeVar("ModelOrPipeline")
@@ -36,8 +37,8 @@ def robustify(
     Args:
         defence: A defence, or a list of them in the order in which they see an input. Each is a
             `Defence`, a name such as "sample-shielding:samples=30", a penalty or a `Config`.
-            "none" removes all. By default it is ProAttention, which the other arguments set up;
-            any of them adds it to the list.
+            "none" removes all. By default it is `Repair()` for a pipeline that reads text, and
+            otherwise ProAttention. The other arguments set up ProAttention, and ask for it.
         penalty: A penalty, its name, a list with one per head, or a `Config`, whose values the
             other arguments replace in every layer. None is the default for this kind of model,
             which may change between releases; `status(model).config` pins it.
@@ -55,7 +56,7 @@ def robustify(
     """
     arguments = dict(locals())
     module = module_of(arguments.pop("model"))
-    stack = DefenceChoice.of(**arguments).resolve()
+    stack = DefenceChoice.of(**arguments).resolve(default=partial(default_for, model))
     check_servable(model, stack)
     _stack.put_on(module, stack)
     route(model, stack)

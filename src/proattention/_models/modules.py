@@ -1,13 +1,16 @@
 """What a run needs to do with any module: place it, and tell it from others."""
 
 import hashlib
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import nn
 
 from .._support import compat
+from .._support.errors import InputError
 
 WEIGHTS_SAMPLED = 4096  # from each tensor
 
@@ -48,3 +51,20 @@ def _telling_buffers(model: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
         for name, buffer in module.named_buffers(recurse=False):
             if buffer.is_floating_point() or name not in compat.unsaved_buffers(module):
                 yield f"{path}.{name}", buffer
+
+
+def is_sentence_model(given: object) -> bool:
+    library = sys.modules.get("sentence_transformers")
+    names = ("SentenceTransformer", "CrossEncoder", "SparseEncoder")
+    return isinstance(given, tuple(getattr(library, n) for n in names if hasattr(library, n)))
+
+
+def transformer_in(sentence_model: Any) -> Any:
+    """Its first module, which tokenizes and holds the Hugging Face model."""
+    first = next(sentence_model.children())
+    if not all(hasattr(first, name) for name in ("preprocess", "processor", "model")):
+        raise InputError(
+            "repair needs a model whose first module is a Transformer, and sentence-transformers "
+            "5.4 or later"
+        )
+    return first

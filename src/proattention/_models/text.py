@@ -12,8 +12,10 @@ from .._support.pretrained import token_limit
 from .._support.seeds import digest
 from ..attacks.text._words import Texts
 from .batching import Batcher
+from .mixing import MIXTURES, WIDTH, MixingTokenizer, mixing
+from .reading import Reading
 
-Encoded = dict[str, list[int]]
+Encoded = dict[str, Any]
 
 NEAR_TIE = 1e-4  # batching moves a float32 model's log-odds by a few millionths
 MOST_AT_ONCE = 1024  # texts held as tokens at one time
@@ -94,7 +96,8 @@ class TextClassifier:
     def encode(self, inputs: Sequence[Texts]) -> list[Encoded]:
         # Deleting its only word leaves a text of no tokens, which some models cannot run.
         columns = [[text or " " for text in column] for column in zip(*inputs, strict=True)]
-        encoded = self.tokenizer(
+        mixes = any(isinstance(x, Reading) and x.mixtures for column in columns for x in column)
+        encoded = (MixingTokenizer(self.tokenizer) if mixes else self.tokenizer)(
             *columns, truncation=True, max_length=self.max_length, return_attention_mask=True
         )
         return [dict(zip(encoded, row, strict=True)) for row in zip(*encoded.values(), strict=True)]
@@ -108,11 +111,14 @@ class TextClassifier:
         longest = max(len(row["input_ids"]) for row in rows)
         batch = {}
         for name in rows[0]:
-            fill = [self.padding if name == "input_ids" else 0]
-            parts = ((row[name], fill * (longest - len(row[name]))) for row in rows)
-            padded = [gap + own if self._pads_left else own + gap for own, gap in parts]
-            batch[name] = torch.tensor(padded, device=self.model.device)
-        logits = getattr(self.model(**batch, return_dict=True), "logits", None)
+            shape = (len(rows), longest, WIDTH) if name == MIXTURES else (len(rows), longest)
+            padded = np.full(shape, (name == "input_ids" and self.padding) or 0, np.int64)
+            for line, row in zip(padded, rows, strict=True):
+                start = longest - len(row[name]) if self._pads_left else 0
+                line[start : start + len(row[name])] = row[name]
+            batch[name] = torch.from_numpy(padded).to(self.model.device)
+        with mixing(self.model, batch["input_ids"], batch.pop(MIXTURES, None)):
+            logits = getattr(self.model(**batch, return_dict=True), "logits", None)
         if logits is None or logits.ndim != 2:
             raise InputError(f"{type(self.model).__name__} has no head that classifies whole texts")
         logits = logits.float().cpu()

@@ -18,7 +18,14 @@ FEW_EXAMPLES = 100
 FLOOR = 0.05
 NOTICEABLE = 0.01  # of the examples: attacks differ a little by chance
 # The codes with which a headline says that its worst case rests on a weak attack.
-WEAK_ATTACKS = ("one_search", "few_places", "only_corruptions", "only_random_edges")
+WEAK_ATTACKS = (
+    "one_search",
+    "not_adaptive",
+    "no_gradients",
+    "few_places",
+    "only_corruptions",
+    "only_random_edges",
+)
 
 
 @dataclass

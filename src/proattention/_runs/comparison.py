@@ -67,12 +67,13 @@ class Comparison:
     def __init__(
         self, request: Request, held: ExitStack, kind: str, model: Any,
         baselines: Mapping[str, Baseline], open_other: Callable[..., Any] | None = None,
+        default: Callable[[], Defence] = ProAttention,
     ) -> None:  # fmt: skip
         self.request, self.kind, self.model, self._findings = request, kind, model, list[Finding]()
         self._hold(held, model, request.place())
         own, summary = defences_of(model), status_of(model, routed=True).summary
         stored = stored_stack(request.out) if request.defence == DefenceChoice() else None
-        stack = request.defence.resolve((own or None) if stored is None else stored)
+        stack = request.defence.resolve((own or None) if stored is None else stored, default)
         check_inputs(stack, kind)
         self.models = {PLAIN: ComparedModel(model, (), paused=True)}
         if stack:

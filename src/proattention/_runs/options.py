@@ -127,7 +127,8 @@ GROUPS: dict[str, dict[str, Option]] = {
         "defence": Option(
             list[str], "NAME[:KEY=VALUE,...]",
             f"{', '.join(DEFENCES)}; or none, to measure one model alone. Repeat it to stack "
-            "defences. Default: a resumed folder's, else the model's own, else attention.",
+            "defences. Default: a resumed folder's, else the model's own, else repair for a text "
+            "classifier and attention for the rest.",
         ),
         "penalty": Option(str, "NAME", f"For attention: {', '.join(PENALTIES)}."),
         "gamma": Option(float, "G", "For mcp and huber-mcp."),
@@ -187,6 +188,10 @@ GROUPS: dict[str, dict[str, Option]] = {
         "min_word_similarity": Option(float, "COSINE", "By word vectors."),
         "min_sentence_similarity": Option(float, "COSINE", "By the encoder."),
         "beam_queries": Option(int, "N", "For the beam search. Default: 500."),
+        "adaptive": Option(
+            bool, None, "Add any-typo when Repair is measured under typos. Default: yes.", _TEXT,
+            flag="--adaptive/--no-adaptive",
+        ),
         "resources": _parts(Resources, _WORDS),
         "wordnet": Option(str, "PATH", "A WordNet folder or zip, or 'bundled'."),
         "vectors": Option(str, "PATH", "Word vectors as text, or 'bundled'."),

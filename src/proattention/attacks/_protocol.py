@@ -19,7 +19,19 @@ class Probe(NamedTuple):
     exact: bool = False
 
 
-Search = Generator[Sequence[Any] | Probe, list[float], None]
+class Estimate(NamedTuple):
+    """A request for the change in log-odds that each further edit would make, by the gradient.
+
+    It costs no query. The reply has a number for each option of each word, in order: infinity
+    where the model reads that option as it reads the word, or an earlier option.
+    """
+
+    original: Any
+    changes: Mapping[Any, str]  # the words changed so far
+    options: Mapping[Any, Sequence[str]]
+
+
+Search = Generator[Sequence[Any] | Probe | Estimate, list[float], None]
 
 
 @runtime_checkable

@@ -61,6 +61,7 @@ ATTACKS = [
     AttackSpec(TEXT, "leet", text.leet),
     AttackSpec(TEXT, "spacing", text.spacing),
     AttackSpec(TEXT, "abuse", text.abuse),
+    AttackSpec(TEXT, "any-typo", text.any_typo),
     AttackSpec(TEXT, "charmer", text.charmer),
     AttackSpec(IMAGES, "pgd", image.pgd, (*_BALL, *_STEPS)),
     AttackSpec(IMAGES, "fgsm", image.fgsm, _BALL),

@@ -13,11 +13,16 @@ import torch
 from torch import nn
 
 from .._models.image import ImageClassifier
+from .._models.modules import is_sentence_model, transformer_in
+from .._models.reading import Reading
 from .._support.errors import InputError
 from .._support.files import Record
 from .._support.kinds import CHAT, IMAGES, TEXT
 from ..attacks.text._words import Texts
+from . import _text_hosts as hosts
+from ._attention import ProAttention
 from ._protocol import Defence, check_inputs, wrappers_in
+from ._repair.defence import Repair, repair_for
 from ._stack import active_wrappers
 from ._target import Target, wrapped
 
@@ -45,32 +50,72 @@ def check_servable(given: Any, stack: Sequence[Defence]) -> None:
     """Raise unless every defence that stands before the model can be run on `given`."""
     if not (wrappers := wrappers_in(stack)):
         return
+    only_repair = _only_repair(wrappers)
+    if only_repair and (host := _text_host(given)):
+        wrapped(Target(TEXT, host.model, None, tokenizer=host.tokenizer), wrappers)
+        return
     if not is_pipeline(given):
         raise InputError(
             f"the defence {wrappers[0].name} works on the inputs, which a bare model never sees. "
             "Give a pipeline: robustify(transformers.pipeline(TASK, MODEL), defence=...)"
         )
     if (kind := _kind_of(given)) is None:
+        unfit = next((each for each in wrappers if not isinstance(each, Repair)), wrappers[0])
+        tasks = f"text-classification, text-generation, {hosts.TASKS}" if only_repair else _TASKS
         raise InputError(
-            f"the defence {wrappers[0].name} cannot serve a {type(given).__name__}; it needs one "
-            f"of the pipelines for {_TASKS}"
+            f"the defence {unfit.name} cannot serve a {type(given).__name__}; it needs one of the "
+            f"pipelines for {tasks}"
         )
     check_inputs(wrappers, kind)
     wrapped(_target(given, kind, None), wrappers)
 
 
-def route(pipeline: Any, stack: Sequence[Defence]) -> None:
-    """The pipeline reads the stack from its model at each call, so the two cannot disagree."""
-    routes: Record = {"get_iterator": _get_iterator, "run_single": _run_single}
+def default_for(given: Any) -> Defence:
+    """Repair for a pipeline that reads text. A bare model never sees the text."""
+    kind = _kind_of(given) if is_pipeline(given) else None
+    if kind == TEXT or (is_pipeline(given) and hosts.reads_text(given)):
+        return repair_for(given.model, given.tokenizer)
+    return Repair() if kind == CHAT else ProAttention()
+
+
+def route(given: Any, stack: Sequence[Defence]) -> None:
+    """The host reads the stack from its model at each call, so the two cannot disagree."""
+    host, routes = _routes(given)
     if wrappers_in(stack):
-        vars(pipeline).update({name: partial(run, pipeline) for name, run in routes.items()})
-    elif is_routed(pipeline):
+        vars(host).update({name: partial(run, host) for name, run in routes.items()})
+    elif is_routed(given):
         for name in routes:
-            del vars(pipeline)[name]
+            del vars(host)[name]
 
 
 def is_routed(given: Any) -> bool:
-    return getattr(vars(given).get("get_iterator"), "func", None) is _get_iterator
+    host, routes = _routes(given)
+    return all(getattr(vars(host).get(name), "func", None) is run for name, run in routes.items())
+
+
+def _routes(given: Any) -> tuple[Any, Record]:
+    if is_sentence_model(given):
+        return next(given.children()), {"preprocess": _features, "forward": hosts.sentence_forward}
+    return given, {"get_iterator": _get_iterator, "run_single": _run_single}
+
+
+def _only_repair(wrappers: Sequence[Defence]) -> Repair | None:
+    return wrappers[0] if len(wrappers) == 1 and isinstance(wrappers[0], Repair) else None
+
+
+def _text_host(given: Any) -> Any:
+    """What holds the model and the tokenizer, if it is one that only Repair can serve."""
+    if is_sentence_model(given):
+        return transformer_in(given)
+    return given if is_pipeline(given) and hosts.reads_text(given) else None
+
+
+def _features(module: Any, *arguments: Any, **options: Any) -> Record:
+    if not (wrappers := active_wrappers(module.model)):
+        return type(module).preprocess(module, *arguments, **options)
+    if (repair := _only_repair(wrappers)) is None:
+        raise InputError("of the defences that work on the inputs, only repair serves this model")
+    return hosts.sentence_features(module, repair, *arguments, **options)
 
 
 def _kind_of(pipeline: Any) -> str | None:
@@ -99,6 +144,9 @@ def _get_iterator(pipeline: Any, inputs: Any, workers: int, size: int, *paramete
     if not (wrappers := active_wrappers(pipeline.model)):
         return type(pipeline).get_iterator(pipeline, inputs, workers, size, *parameters)
     check_servable(pipeline, wrappers)  # another pipeline may have changed the model's stack
+    if (repair := _only_repair(wrappers)) and _kind_of(pipeline) != TEXT:
+        twin = hosts.repairing_copy(pipeline, repair)
+        return type(twin).get_iterator(twin, inputs, workers, size, *parameters)
     call, waiting = _Call(pipeline, wrappers, size, *parameters), iter(inputs)
     answer = {TEXT: call.texts, IMAGES: call.images, CHAT: call.chats}[str(_kind_of(pipeline))]
     outputs = chain.from_iterable(map(answer, iter(lambda: list(islice(waiting, size)), [])))
@@ -119,7 +167,9 @@ class _Call:
     def texts(self, batch: list[Any]) -> list[Any]:
         def logits(inputs: Sequence[Texts]) -> np.ndarray:
             items = [dict(zip(("text", "text_pair"), texts, strict=False)) for texts in inputs]
-            return torch.cat([each["logits"] for each in self._plainly(items)]).float().numpy()
+            mixes = any(isinstance(x, Reading) and x.mixtures for texts in inputs for x in texts)
+            outputs = self._plainly(items, hosts.mixing_copy if mixes else copy.copy)
+            return torch.cat([each["logits"] for each in outputs]).float().numpy()
 
         found = self._defended(TEXT, logits, list(map(_texts, batch)))
         return [{"logits": torch.from_numpy(row)[None]} for row in found]
@@ -167,10 +217,12 @@ class _Call:
     def _defended(self, kind: str, run: Any, inputs: Any) -> Any:
         return wrapped(_target(self.pipeline, kind, run), self.wrappers)(inputs)
 
-    def _plainly(self, items: list[Any]) -> list[Any]:
+    def _plainly(self, items: list[Any], copy_of: Any = copy.copy) -> list[Any]:
         """The model's outputs, by the pipeline's own preprocessing and batching."""
-        plain = copy.copy(self.pipeline)
+        plain = copy_of(self.pipeline)
         plain.postprocess = lambda output: output
+        if len(items) == 1:  # a loader would take longer than a small model
+            return [type(plain).run_single(plain, items[0], self.before, self.during, {})]
         outputs = type(plain).get_iterator(
             plain, items, 0, self.batch_size, self.before, self.during, {}
         )

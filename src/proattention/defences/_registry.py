@@ -17,6 +17,7 @@ from .._support.errors import InputError
 from ._attention import ProAttention, SwappedAttention, named_attention
 from ._guards import PerplexityFilter, SmoothLLM
 from ._protocol import Defence, overrides
+from ._repair.defence import Repair
 from ._scrambled import Scrambled
 from ._shielding import SampleShielding
 
@@ -26,6 +27,7 @@ Kind = TypeVar("Kind", bound=type[Defence])
 
 # Each makes a defence from its settings.
 DEFENCES: dict[str, Callable[..., Defence]] = {
+    "repair": Repair,
     "attention": named_attention,
     **{name: partial(SwappedAttention, name) for name in ATTENTIONS},
     "sample-shielding": SampleShielding,
@@ -73,6 +75,8 @@ def read_stack(given: Any) -> list[Defence]:
     stack = list(map(_read_defence, items))
     if sum(isinstance(defence, ProAttention) for defence in stack) > 1:
         raise InputError("a stack takes ProAttention once; give one penalty or Config")
+    if sum(isinstance(defence, Repair) for defence in stack) > 1:
+        raise InputError("a stack takes Repair once")
     return stack
 
 
@@ -138,9 +142,17 @@ class DefenceChoice:
             each.to_dict()
         return choice
 
-    def resolve(self, fallback: Sequence[Defence] | None = None) -> list[Defence]:
-        """The stack. Where the call named none, it is `fallback`, or else the default."""
-        stack = next(each for each in (self.stack, fallback, [ProAttention()]) if each is not None)
+    def resolve(
+        self, fallback: Sequence[Defence] | None = None,
+        default: Callable[[], Defence] = ProAttention,
+    ) -> list[Defence]:  # fmt: skip
+        """The stack. Where the call named none, it is `fallback`, or else the default.
+
+        A call that gives only settings of ProAttention asks for that, whatever the default.
+        """
+        stack = fallback if self.stack is None else self.stack
+        if stack is None:
+            stack = [] if self.settings else [default()]
         if not self.settings:
             return list(stack)
         others, attention = _split(stack)

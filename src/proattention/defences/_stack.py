@@ -19,6 +19,7 @@ from .._adapters.install import config_of, paused, uninstall
 from .._adapters.layer import UndefendedWarning, layers_in
 from .._adapters.saving import STACK_ATTRIBUTE
 from .._config import Config
+from .._models.modules import is_sentence_model, transformer_in
 from .._support.errors import InputError
 from .._support.files import Record
 from ._attention import ProAttention
@@ -91,11 +92,14 @@ def _replace(model: nn.Module, stack: Sequence[Defence]) -> None:
     else:
         uninstall(model)
     if others := [defence for defence in stack if not isinstance(defence, ProAttention)]:
-        new = vars(model)[STACK_ATTRIBUTE] = _Stack(())
-        saving.prepare(model)
-        saving.watch(model)
+        # A sentence-transformers model saves its first module's config, so the stack goes there.
+        inside = is_sentence_model(model) and wrappers_in(others)
+        holder = transformer_in(model).model if inside else model
+        new = vars(holder)[STACK_ATTRIBUTE] = _Stack(())
+        saving.prepare(holder)
+        saving.watch(holder)
         for defence in others:
-            defence.attach(model)
+            defence.attach(holder)
             new.defences += (defence,)
 
 

@@ -40,6 +40,7 @@ def evaluate(
     severity: int | None = None,
     limits: Limits | None = None,
     resources: Resources | None = None,
+    adaptive: bool | None = None,
     splits: int | None = None,
     limit: int | None = None,
     seed: int = 0,
@@ -95,8 +96,9 @@ def evaluate(
             "none" measures clean accuracy alone. On a language model, text attacks edit the
             instruction, and "gcg", "pair" and "replay" try to make it break a rule.
         defence, penalty, steps, step_size, layers: What to measure, as in `robustify`. Without
-            them it is the defence of the run in `out`, or else the model's own, or else the
-            default. "none" measures the plain model alone.
+            them it is the defence of the run in `out`, or else the model's own, or else
+            `Repair()` for a text classifier and ProAttention for the rest. "none" measures the
+            plain model alone.
         baselines: Other defences to measure: names, model folders or files of settings. A mapping
             from your own names may also hold what `defence` takes, a model, `(model, tokenizer)`,
             or a `function(inputs, plain) -> logits`.
@@ -109,6 +111,8 @@ def evaluate(
         patch_size, severity: The side of "patch" in pixels; the strength of "corruptions", 1 to 5.
         limits: What text attacks may do. By default, what their published recipes may.
         resources: Where the attacks' dictionaries and language models come from.
+        adaptive: When Repair is measured under typos, "any-typo" runs too, as it knows that
+            defence. False leaves it out, and the verdict then says that it is optimistic.
         splits: For a graph: how many times to split the nodes, train and attack. 5 by default.
         limit: Use this many rows, drawn at random.
         seed: Decides that sample and the attacks' random choices.

@@ -1,6 +1,6 @@
 """The text attacks that a request asks for, and what a reader must know of how they fared."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..._reports.findings import Finding
@@ -14,6 +14,10 @@ from ...attacks.text import Limits, Resources
 from ...attacks.text._limits import override
 from ...attacks.text._recipe import configure
 from ...attacks.text._resources import Library
+from ...defences._protocol import Defence
+from ...defences._repair.defence import Repair
+
+ANY_TYPO, TYPO_ATTACKS = "any-typo", ("deepwordbug", "textbugger", "typos", "charmer")
 
 
 class TextAttacks:
@@ -24,6 +28,16 @@ class TextAttacks:
         most = Limits(max_queries=options.get("max_queries"))
         self.limits = override(options.get("limits") or Limits(), most)
         self.library = Library(options.get("resources") or Resources())
+
+    def adapt_to(self, stacks: Iterable[Sequence[Defence]], wanted: bool) -> list[Finding]:
+        """Typos drawn at random flatter Repair, so add the attack that knows it, or say so."""
+        names = {spec.name for spec in self.chosen}
+        repairs = any(isinstance(defence, Repair) for stack in stacks for defence in stack)
+        if not repairs or ANY_TYPO in names or names.isdisjoint(TYPO_ATTACKS):
+            return []
+        if wanted:
+            self.chosen += choose_attacks(TEXT, ANY_TYPO)
+        return [] if wanted else [Finding("not_adaptive")]
 
     def configured(self, device: object, how: Callable[..., Any] = configure) -> list[Any]:
         self.library.device = str(device)

@@ -5,7 +5,7 @@ which a search takes another path. So inputs whose scores nearly tie are scored 
 which gives the same digits every time. All other scores are too far apart to change places.
 """
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Hashable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +13,8 @@ import numpy as np
 
 from ..._models.text import NEAR_TIE
 from ..._reports.records import NO_ANSWER
+from ...defences._target import Target
+from .estimates import Estimator, as_read
 
 CERTAIN = 1e9
 
@@ -54,10 +56,18 @@ def read_scores(logits: np.ndarray, label: int, exact: bool) -> list[Score]:
 
 
 class QueryCache:
-    """Remembers what it was told, so an input is run once however often it is asked about."""
+    """Remembers what it was told, so an input is run once however often it is asked about.
 
-    def __init__(self, defence: str, label: int, afresh: bool = False) -> None:
-        self.defence, self.label, self.afresh = defence, label, afresh
+    Given the `target`, it also runs only one of several inputs that the defence reads alike.
+    """
+
+    def __init__(
+        self, defence: str, label: int, afresh: bool = False, target: Target | None = None
+    ) -> None:
+        self.defence, self.label, self.afresh, self.target = defence, label, afresh, target
+        self.estimator = Estimator(target, label) if target else None
+        self._first: dict[Any, Any] = {}  # for an input, the first one that was read like it
+        self._by_reading: dict[Hashable, Any] = {}
         self.further = False
         self._seen: dict[Any, Score] = {}
 
@@ -66,12 +76,18 @@ class QueryCache:
 
     def scores(self, inputs: Sequence[Any], exact: bool = False) -> Asking[list[Score]]:
         """Scores whose predictions and order do not depend on batching; if `exact`, nor digits."""
+        inputs = list(map(self._first_alike, inputs))
         distinct = list(dict.fromkeys(inputs))
         if not exact:
             yield from self._ask([x for x in distinct if x not in self._seen], alone=False)
         unsure = distinct if exact else self._nearly_tied(distinct)
         yield from self._ask([x for x in unsure if not self._is_exact(x)], alone=True)
         return [self._seen[x] for x in inputs]
+
+    def _first_alike(self, input: Any) -> Any:
+        if self.target and input not in self._first:
+            self._first[input] = self._by_reading.setdefault(as_read(self.target, input), input)
+        return self._first.get(input, input)
 
     def _ask(self, inputs: list[Any], alone: bool) -> Asking[None]:
         if inputs:

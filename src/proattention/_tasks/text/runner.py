@@ -7,11 +7,18 @@ from random import Random
 from typing import Any
 
 from ..._support.errors import InputError
-from ...attacks._protocol import ConfiguredAttack, Probe
+from ...attacks._protocol import ConfiguredAttack, Estimate, Probe, Search
 from ...attacks.text._words import Texts
 from .cache import Asking, QueryCache
 
 MOST_REPEATS = 1000  # requests in a row with nothing new in them, which no budget would ever end
+
+
+def _send(search: Search, reply: list[float]) -> Any:
+    try:
+        return search.send(reply)
+    except StopIteration:
+        return None
 
 
 class AttackRunner:
@@ -34,6 +41,9 @@ class AttackRunner:
         with closing(search):
             request, repeats = next(search, None), 0
             while request is not None and repeats < MOST_REPEATS:
+                if isinstance(request, Estimate):
+                    request = _send(search, self._estimates(request))
+                    continue
                 candidates = self._candidates(request)
                 repeats = repeats + 1 if self.asked.issuperset(candidates) else 0
                 inputs = self._affordable(candidates, budget)
@@ -47,10 +57,12 @@ class AttackRunner:
                     scores = yield from self.cache.scores(inputs)
                 if len(inputs) < len(candidates):
                     return
-                try:
-                    request = search.send([score.odds for score in scores])
-                except StopIteration:
-                    return
+                request = _send(search, [score.odds for score in scores])
+
+    def _estimates(self, request: Estimate) -> list[float]:
+        if self.cache.estimator is None:
+            raise InputError(f"{self.attack.name} needs a classifier's gradient; choose another")
+        return self.cache.estimator(request)
 
     def _candidates(self, request: Sequence[Any] | Probe) -> list[Any]:
         wanted = request.inputs if isinstance(request, Probe) else request

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from contextlib import ExitStack
+from functools import partial
 
 from ..._data import doubt_labels, match_labels, read_examples
 from ..._data.label_map import class_names
@@ -21,7 +22,9 @@ from ..._runs.task import LATENCY_EXAMPLES, Case, Read, Task, describe_data, lat
 from ..._support.kinds import TEXT
 from ..._support.pretrained import token_limit
 from ..._support.seeds import sample
-from .attacks import TextAttacks, summarise_text
+from ...defences._repair.defence import repair_for
+from .attacks import ANY_TYPO, TextAttacks, summarise_text
+from .estimates import has_gradients
 from .executor import TextExecutor
 
 TABLE_OPTIONS = ("text_columns", "label_column", "split", "subset", "encoding")
@@ -38,7 +41,12 @@ class TextTask(Task):
         dataset = read_examples(request.data, **request.given(*TABLE_OPTIONS))
         model, tokenizer = open_classifier(request.model, option("tokenizer"))
         self.match = match = match_labels(dataset, model.config.id2label, option("label_map"))
-        comparison = Comparison(request, held, TEXT, model, baselines, open_classifier)
+        comparison = Comparison(
+            request, held, TEXT, model, baselines, open_classifier,
+            default=partial(repair_for, model, tokenizer),
+        )  # fmt: skip
+        stacks = [each.stack for each in comparison.models.values()]
+        self.caveats = attacks.adapt_to(stacks, option("adaptive", True))
         batcher = Batcher(request.batch_size, model.device)
         batch_size = batcher.batch_size
         own = TextClassifier(model, tokenizer, match.groups, batcher, option("max_length"))
@@ -50,6 +58,9 @@ class TextTask(Task):
         self.executor = TextExecutor(match.names, targets, configured, request.seed)
         # An attacked example fills a good part of a batch alone, and few in flight lose little.
         self.window = max(batch_size // 4, 1) if configured else batch_size * 16
+        if any(each.name == ANY_TYPO for each in configured):
+            blind = [name for name, target in targets.items() if not has_gradients(target)]
+            self.caveats += [Finding("no_gradients", names=blind)] * bool(blind)
         examples, cut = self._survey()
         found = remarks(dataset.warnings)
         if cut:
@@ -78,6 +89,7 @@ class TextTask(Task):
     def summarise(self, read: Read) -> Summary:
         metrics = Metrics(self.executor.layout(), read())
         summary = summarise_text(metrics, self.executor.attacks)
+        summary.headline += self.caveats
         doubt = doubt_labels(self.match, metrics.targets, metrics.plain_guesses)
         summary.findings[:0] = remarks([doubt])
         inputs = [

@@ -29,7 +29,9 @@ class TextTrial:
     ) -> None:  # fmt: skip
         self.labels, self.targets, self.attacks = labels, targets, attacks
         self.case, self.seed = case, seed
-        self.searched = {name: QueryCache(name, case.label) for name in targets}
+        self.searched = {
+            name: QueryCache(name, case.label, target=target) for name, target in targets.items()
+        }
         # Found inputs are scored afresh, so a model that answers at random is noticed.
         self.rechecked = {
             name: QueryCache(name, case.label, afresh=target.draw is not None)

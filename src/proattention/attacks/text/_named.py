@@ -1,6 +1,7 @@
 """The named attacks, with their published settings and a note of every departure from them."""
 
 from . import _disguises
+from ._any_typo import AnyTypo
 from ._charmer import Charmer
 from ._edits import Filter, SameWordClass, SimilarWindow, Synonyms, bugs, typos
 from ._limits import Limits
@@ -82,6 +83,10 @@ def spacing(library: Library) -> Recipe:
 
 def abuse(library: Library) -> Recipe:
     return Recipe("abuse", [_disguises.abuse], protected=())
+
+
+def any_typo(library: Library) -> AnyTypo:
+    return AnyTypo()
 
 
 def charmer(library: Library) -> Charmer:

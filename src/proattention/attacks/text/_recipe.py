@@ -1,6 +1,6 @@
 """A text attack as a choice of parts, and its assembly into what the harness runs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.resources import files
@@ -8,6 +8,7 @@ from random import Random
 
 from ..._support.errors import InputError
 from .._protocol import DIRECT, STRONGER, Attack, ConfiguredAttack, Search
+from ._any_typo import AnyTypo, beam_typos, greedy_typos
 from ._charmer import Charmer, charmer_search
 from ._edits import Edit, Filter
 from ._limits import Constraints, Limits, limits_set, override
@@ -114,6 +115,18 @@ def _configure_charmer(attack: Charmer, chosen: Limits, library: Library) -> Con
     return ConfiguredAttack(attack.name, searches, constraints, queries, described, notes)
 
 
+def _configure_any_typo(attack: AnyTypo, chosen: Limits, library: Library) -> ConfiguredAttack:
+    limits = override(attack.limits, chosen)
+    constraints, wide = Constraints(limits, library), _beam_queries(limits)
+    searches: dict[str, Callable[[Texts, Random], Search]] = {
+        DIRECT: partial(greedy_typos, constraints),
+        STRONGER: partial(beam_typos, constraints, wide),
+    }
+    described = _describe(limits, library) | {"beam_queries": wide}
+    queries = {DIRECT: limits.max_queries, STRONGER: wide}
+    return ConfiguredAttack(attack.name, searches, constraints, queries, described)
+
+
 def _configure_own(attack: Attack, limits: Limits, library: Library) -> ConfiguredAttack:
     searches = {DIRECT: attack.search}
     if hasattr(attack, "stronger"):
@@ -133,8 +146,10 @@ def _describe(limits: Limits, library: Library) -> dict[str, float | str]:
 
 
 def configure(
-    attack: Recipe | Charmer | Attack, limits: Limits, library: Library
+    attack: Recipe | Charmer | AnyTypo | Attack, limits: Limits, library: Library
 ) -> ConfiguredAttack:
+    if isinstance(attack, AnyTypo):
+        return _configure_any_typo(attack, limits, library)
     if isinstance(attack, Charmer):
         return _configure_charmer(attack, limits, library)
     if isinstance(attack, Recipe):

@@ -1,0 +1,112 @@
+"""Undo letters that only look like Latin ones, and marks that are piled on letters."""
+
+import unicodedata
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice, product
+
+import regex
+
+from ..._models.reading import Edit, Reading
+from .lexicon import LONGEST, Lexicon, bundled_lines, cost_of
+from .scope import BLANK, blank_foreign, without_accents
+
+USUAL = cost_of(1e-7)
+MOST_SPELLINGS = 64
+# Where a character passes for more than one letter.
+_ALSO = {"\u04cf": "li", "\u01c0": "li", "\u0406": "Il", "\u0399": "Il", "\u04c0": "Il"}
+
+_WORD = regex.compile(r"[\p{Alphabetic}\p{Nd}][\p{Alphabetic}\p{Nd}\p{M}]*")
+_SENTENCE = regex.compile(r"(?:[^.!?\n]|[.!?](?=\S))+")
+_OTHER_SCRIPT = regex.compile(r"[\p{L}--[\p{Latin}\p{Common}]]", regex.V1)
+_LATIN = regex.compile(r"[\p{Latin}[\p{Common}&&\p{Alphabetic}]]", regex.V1)
+_GREEK_SYMBOL = regex.compile(r"^[\u03b1-\u03be\u03c0-\u03c9]|[\u03b1-\u03be\u03c0-\u03c9]$")
+_MARKS = regex.compile(r"[\p{M}&&\p{Inherited}--[\u20e3\ufe0f]]+", regex.V1)
+_STRAY_MARKS = regex.compile(rf"(?<=[ -/:-@\[-`{{-~]){_MARKS.pattern}", regex.V1)
+_NAMED_AFTER = regex.compile(r"LATIN (SMALL|CAPITAL) LETTER (?:\w+ )?([A-Z])(?: WITH .*)?")
+
+
+@cache
+def _table() -> dict[int, str]:
+    return {ord(line[0]): line[2:] for line in bundled_lines("lookalikes")}
+
+
+def fold(text: Reading, lexicon: Lexicon) -> Reading:
+    if text.isascii():
+        return text
+    text = text.edited(Edit(*match.span(), "") for match in _STRAY_MARKS.finditer(text))
+    own_language = blank_foreign(text, lexicon, by_unknown_words=False)
+    return text.edited(
+        edit
+        for sentence in _SENTENCE.finditer(text)
+        for edit in _folds(text, *sentence.span(), own_language[sentence.start()] == BLANK, lexicon)
+    )
+
+
+def _folds(text: str, start: int, end: int, is_foreign: bool, lexicon: Lexicon) -> Iterator[Edit]:
+    words = [match for match in _WORD.finditer(text, start, end) if not match[0].isascii()]
+    folded = [_in_latin(match[0], lexicon) for match in words]
+    # One word that cannot pass for a Latin one shows that the others of its script are real.
+    real = {
+        _script(match[0])
+        for match, new in zip(words, folded, strict=True)
+        if not _LATIN.search(match[0]) and (new is None or not _is_word(new, lexicon))
+    }
+    has_latin = _LATIN.search(text, start, end)
+    for match, new in zip(words, folded, strict=True):
+        word = match[0]
+        if new is None or new == word:
+            continue
+        if not _LATIN.search(word):
+            is_symbol = len(word) == 1 and _GREEK_SYMBOL.match(word)
+            may_be_real = _script(word) in real or (not has_latin and len(word) < 4)
+            is_disguise = not (is_symbol or may_be_real) or word.isdecimal()
+        elif _OTHER_SCRIPT.search(word):
+            is_disguise = not _GREEK_SYMBOL.search(word) or _is_word(
+                new, lexicon
+            )  # as in TNF-alpha
+        else:
+            is_disguise = not _has_real_accents(word, new, is_foreign, lexicon)
+        if is_disguise:
+            yield Edit(*match.span(), new)
+
+
+def _script(word: str) -> str:
+    return unicodedata.name(word[0], "").partition(" ")[0]
+
+
+def _is_word(word: str, lexicon: Lexicon) -> bool:
+    return word in lexicon.names or lexicon.costs.get(word.lower(), USUAL) < USUAL
+
+
+def _has_real_accents(word: str, bare: str, is_foreign: bool, lexicon: Lexicon) -> bool:
+    """For a word of Latin letters. Typefaces and piles of marks are never real spelling."""
+    word = unicodedata.normalize("NFC", word)
+    marks = sum(map(len, _MARKS.findall(word)))
+    if unicodedata.normalize("NFKC", word) != word or marks > is_foreign * len(word) / 2:
+        return False
+    if is_foreign or word in lexicon.names or word.lower() in lexicon.costs:
+        return True
+    is_name = word.istitle() and (bare in lexicon.names or bare.lower() not in lexicon.costs)
+    return is_name or not _is_word(bare, lexicon)
+
+
+def _in_latin(word: str, lexicon: Lexicon) -> str | None:
+    """The likeliest plain spelling, or None if one of its letters passes for no Latin one."""
+    letters = [_letters_for(char) for char in _MARKS.sub("", word)]
+    if not all(letters):
+        return None
+    most = MOST_SPELLINGS if len(letters) <= LONGEST else 1
+    spellings = map("".join, islice(product(*letters), most))
+    return min(spellings, key=lambda each: lexicon.costs.get(each.lower(), 100))
+
+
+def _letters_for(char: str) -> tuple[str, ...]:
+    if char.isascii():
+        return (char,)
+    if char in _ALSO:
+        return tuple(_ALSO[char])
+    if (plain := without_accents(char).translate(_table())).isascii():
+        return (plain,)
+    named = _NAMED_AFTER.fullmatch(unicodedata.name(char, ""))
+    return (named[2] if named[1] == "CAPITAL" else named[2].lower(),) if named else ()

@@ -28,11 +28,19 @@ SPELLINGS, WORDNET = Path("/usr/share/dict/american-english-large"), Path("/usr/
 SPOKEN_SHARE, RARE, SPOKEN_FLOOR = 0.3, 1e-8, 50
 LANGUAGES, FOREIGN_WORDS = ("de", "es", "fr", "it", "nl", "pt"), 3000
 ENGLISH = regex.compile(r"[a-z]+(?:'[a-z]+)?")
+# Words of chats and reviews that both lists lack, and that would pass for typos.
+INFORMAL, INFORMAL_SHARE = """
+    afaik app apps asap bff brb btw bday cya dunno emoji fav fave fml ftw fyi gonna gotta gtfo haha
+    hahaha hehe idk ikr imho imo irl jk kinda lmao lmfao lol luv meh meme memes msg noob nsfw omg
+    omfg pic pics pls plz ppl rofl selfie smh sms sorta stfu tbh thx tho thru tldr ttyl txt ugh
+    wanna wat wifi wtf yay yep yup vs ok tv ur coz cuz noir thats whats theres hes shes im ive
+""".split(), 3e-6  # fmt: skip
 # Letters that people use for Latin ones, and that Unicode's list leaves out or maps elsewhere.
 MORE_LOOKALIKES = {
     "b": "\u0432\u044c\u0431\u03b2", "e": "\u0454\u03b5", "h": "\u043d", "k": "\u043a\u03ba",
     "m": "\u043c", "n": "\u043f\u03b7", "r": "\u0433", "t": "\u0442\u03c4", "u": "\u03bc",
-    "w": "\u03c9\u0448", "x": "\u03c7", "z": "\u1d22",
+    "w": "\u03c9\u0448", "x": "\u03c7", "z": "\u1d22", "j": "\u0575", "L": "\u053c",
+    "Q": "\u051a",
 }  # fmt: skip
 
 
@@ -63,6 +71,7 @@ def english():
         for word in sorted({*books, *films})
         if ENGLISH.fullmatch(word) and not word.endswith("'s")
     }
+    found |= {word: max(found.get(word, 0), INFORMAL_SHARE) for word in INFORMAL}
     return found | {"n't": found["don't"]}  # as treebanks split it
 
 

@@ -18,8 +18,10 @@ ATTACKS = {
 VECTORS = "counter-fitted-vectors.txt"
 
 
-def compare(job, weights, rows, attacks, baselines=(), limits=None, seed=0):
-    """Attack these weights as "plain" and as "mcp", with the baselines beside them.
+def compare(
+    job, weights, rows, attacks, baselines=(), limits=None, seed=0, defence=(MCP, PAPERS_MCP)
+):
+    """Attack these weights as "plain" and under the named defence, beside the baselines.
 
     The result's `right[model][measure]` marks the rows that each model had right. The measures are
     "clean", "transfer", "direct" and "worst", over all the attacks, and each attack's own name.
@@ -27,12 +29,12 @@ def compare(job, weights, rows, attacks, baselines=(), limits=None, seed=0):
     model, tokenizer = opened(job, weights)
     limits = replace(limits or Limits(), beam_queries=job.pick(12, 160, 500))
     report = pa.evaluate(
-        model, rows, attacks, penalty=PAPERS_MCP, baselines=baselines, limits=limits, seed=seed,
+        model, rows, attacks, defence=defence[1], baselines=baselines, limits=limits, seed=seed,
         resources=resources_of(job), tokenizer=tokenizer, out=job.folder / "run", device=job.device,
-        max_length=weights.max_length,
+        max_length=weights.max_length, adaptive=False,
     )  # fmt: skip
     records, configured = list(report.examples()), report.settings["attacks"]
-    names = dict(zip(report.settings["defences"], [PLAIN, MCP, *baselines], strict=True))
+    names = dict(zip(report.settings["defences"], [PLAIN, defence[0], *baselines], strict=True))
     attacked = [attack["name"] for attack in configured]
     setup = {"weights": weights.about, "products": products(narrow=not is_stock(job, weights))}
     if weights.max_length:

@@ -22,7 +22,6 @@ def fast_classifier(name):
 
 
 def fast_copy(model):
-    """For scoring only: no gradient goes through it."""
     model = working_copy(model)
     modules = dict(model.named_modules())
     linears = [path for path, module in modules.items() if type(module) is nn.Linear]
@@ -64,7 +63,11 @@ def packed(linear, gelu=False):
     bias = None if linear.bias is None else linear.bias.bfloat16()
     after = ("gelu", [], "none") if gelu else ("none", [], "")
 
+    narrow = linear.forward
+
     def forward(hidden):
+        if hidden.requires_grad:  # the packed product has no gradient
+            return nn.functional.gelu(narrow(hidden)) if gelu else narrow(hidden)
         output = torch.ops.mkldnn._linear_pointwise(hidden.bfloat16(), weight, bias, *after)
         return output if gelu else output.float()
 

@@ -8,10 +8,11 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from ..._models.reading import Edit, Reading
 from .lexicon import LONGEST, WORDS_KEPT, Lexicon, cost_of
+from .lookalikes import skeleton
 from .scope import BLANK, blank_foreign, blank_verbatim
 
 LEET = {
@@ -27,25 +28,38 @@ for _letter, _signs in LEET.items():
         _SIGNS.setdefault(_sign[0], []).append((_sign, _letter))
 
 # Costs, as minus the logarithm of a chance.
-UNKNOWN, NAME, LETTER, NUMBER, PUNCTUATION, PER_CHARACTER = 18.0, 13.0, 10.0, 6.0, 4.0, 0.7
+UNKNOWN, NAME, LETTER, NUMBER, PER_CHARACTER = 18.0, 13.0, 10.0, 6.0, 0.7
+PUNCTUATION, SYMBOL, HIDDEN_NAME = 4.0, 7.5, 16.0
 FIRST_SIGN, FURTHER_SIGN, STRETCH, SPACED, SPLIT = 4.0, 0.3, 3.0, 2.0, 7.0
 VERY_COMMON = cost_of(5e-4)  # only such words are looked for in one or two letters
+SHORTEST_NAME = 4  # letters; codes and amounts would spell the shorter ones by chance
 LONGEST_KEPT = 100  # characters of a stretch of text whose result is cached
 
 _CHUNK = re.compile(r"\S+")
 _PLAIN = re.compile(
     r"""["'(\[\u201c\u2018]*+([^\W\d_]++(?:['\u2019-][^\W\d_]++)*+)[-"'.,:;!?)\]\u201d\u2019]*"""
 )
-_HAS_LETTERS = re.compile(r"[^\W\d_]|[@$|\u20ac\u00a3\u00a2].*?[(<+#!@$|\u20ac\u00a3\u00a2]")
+_SYMBOLS = "@$|<+#^\\\u20ac\u00a2\u00a3\u00a5\u00a7\u00a9"
+_MAY_SPELL = re.compile(rf"[^\W\d_]|[{re.escape(_SYMBOLS)}]|!.*\d")
+_NUMBER = re.compile(r"[-+#$<(\u20ac\u00a3\u00a5]? ?\d[-+\d.,:/*_ ]*[$+!)\u20ac\u00a2\u00a3\u00a5]?")
+_BRACKET = re.compile(r"\((?=[^()]{1,200}(?<!\|)\))")
+_CLITIC = re.compile(r"\w+ (?:n't|'\w+)")  # as treebanks write them
+_SPELT_OUT = re.compile(r"[A-Za-z]([-._* ])(?:[A-Za-z]\1){2,30}[A-Za-z](?!\w)")
+_STRETCHED = re.compile(r"([a-wyz])\1{3,}", re.IGNORECASE)
+_POSSESSIVE = re.compile(r"(?<=[A-Za-z ]['\u2019])(?:[5$]|s{3,})(?![^\s.,!?])")
+_MISPLACED = re.compile(r"[!(][^\W_]")  # brackets that close have been blanked
+_JOINT = re.compile(r"([-._* ])([-'\u2019])\1")  # as in w o r l d ' s
 _SUSPECT_LETTERS = re.compile(r"(.)\1\1|ph|rn|v")
 _TOKEN = re.compile(r"[^\W_]+(?:(?<=[nN])['\u2019][tT]\b)?|.", re.DOTALL)
+_GOES_ON = re.compile(r"(?<=[^\W_])|(?<=\d[.,])\d|(?<=[';\u2019])(?:[sdmt]|re|ve|ll)\s")
 _RUN = re.compile(r"(.)\1*", re.DOTALL | re.IGNORECASE)
 # Amounts, short codes and abbreviations.
 _AS_WRITTEN = re.compile(
-    r"""(?<![\w.])(?: [$\u20ac\u00a3\u00a5]?\d[\d.,]{0,20}
-        (?i:st|nd|rd|th|s|k|m|bn|[kmgt]b|[ap]m|[kmc]?[gml]|x|p|h|hrs?|mins?)
+    r"""(?<![^\s"'(/-])(?: [$\u20ac\u00a3\u00a5]?\d[\d.,]{0,20}
+        (?i:(?<=1)st|(?<=2)nd|(?<=3)rd|th|(?<=\d\d)s|k|bn|[kmgt]b
+        |[ap]m|[kmc]?[gml]|x|p|h|hrs?|mins?|ish)
     | [A-Z]{1,2}\d{1,4} | (?:[A-Z]\.){1,2}[A-Z]\.? | [a-z]\.[a-z]\.
-    )(?![^\s,:;?)'"]|[.!]\S)""",
+    )(?![^-\s,:;?)'".!]|[.!][^-\s.!"')]|-\w(?!\w\w))""",
     re.VERBOSE,
 )
 
@@ -57,10 +71,11 @@ class Decoder:
         self._remembered = lru_cache(WORDS_KEPT // 10)(self._decode)
 
     def __call__(self, text: Reading) -> Reading:
-        if not any(self._stretches(text)):
+        if not any(self._stretches(plain := skeleton(text))):
             return text
         shown = blank_foreign(blank_verbatim(text), self.lexicon, by_unknown_words=False)
-        shown = _AS_WRITTEN.sub(lambda match: BLANK * len(match[0]), shown)
+        shown = "".join(BLANK if a == BLANK else b for a, b in zip(shown, plain, strict=True))
+        shown = _BRACKET.sub(BLANK, _AS_WRITTEN.sub(lambda match: BLANK * len(match[0]), shown))
         edits = []
         for start, end in self._stretches(shown):
             decode = self._remembered if end - start <= LONGEST_KEPT else self._decode
@@ -77,6 +92,7 @@ class Decoder:
                 word, is_suspect = written, False
             else:
                 word, is_suspect = self._look_at(written)
+            is_suspect |= len(before) == len(written) == 1
             if is_suspect or (before + word in self.costs and self._would_join(before, word)):
                 suspects.append(index)
             before = written.lstrip("\"'([")
@@ -96,7 +112,8 @@ class Decoder:
     def _look_at(self, chunk: str) -> tuple[str, bool]:
         """The chunk's word, and whether it may hide another."""
         if not (plain := _PLAIN.fullmatch(chunk)):
-            return chunk, chunk != "'s" and bool(_HAS_LETTERS.search(chunk[:LONGEST]))
+            may_spell = _MAY_SPELL.search(chunk[:LONGEST]) or chunk == "'5"
+            return chunk, chunk != "'s" and bool(may_spell)
         word = plain[1].removesuffix("'s")
         parts = word.split("-")
         if all(part in self.costs for part in parts):
@@ -113,12 +130,13 @@ class Decoder:
         if (cost := self.costs.get(token.lower())) is not None:
             return min(cost, NAME) if token in self.lexicon.names else cost
         if not token[:1].isalnum():
-            return 0 if token.isspace() else PUNCTUATION
+            return 0 if token.isspace() else SYMBOL if token in _SYMBOLS else PUNCTUATION
         if token.isdecimal():
             return NUMBER + PER_CHARACTER * len(token)
         if len(token) == 1:
             return LETTER
-        return NAME if token in self.lexicon.names else UNKNOWN + PER_CHARACTER * len(token)
+        is_name = token in self.lexicon.names or token in self.lexicon.lower_names
+        return NAME if is_name else UNKNOWN + PER_CHARACTER * len(token)
 
     def _decode(self, text: str) -> tuple[Edit, ...]:
         tokens = {match.start(): match[0] for match in _TOKEN.finditer(text)}
@@ -129,17 +147,35 @@ class Decoder:
             steps: list[tuple[int, float, str | None]] = [
                 (start + len(token), self._as_written(token), None)
             ]
-            steps += self._words_from(text, start, run_ends)
+            if _MISPLACED.match(text, start):
+                steps = [(start + 1, SYMBOL, None)]
+            if possessive := _POSSESSIVE.match(text, start):
+                steps.append((possessive.end(), FIRST_SIGN, "s"))
+            if not _GOES_ON.match(text, start):  # with a word or a number that began earlier
+                steps += self._words_from(text, start, run_ends)
+                steps += self._unlisted(text, start, token)
             for end, cost, new in steps:
                 total = best[start][0] + cost
-                if (end in tokens or end == len(text)) and total < best.get(end, (math.inf,))[0]:
+                is_whole = not (new and text[end : end + 1].isalnum())
+                if is_whole and total < best.get(end, (math.inf,))[0]:
                     best[end] = total, start, new
         edits, end = [], len(text)
         while end:
             _, start, new = best[end]
+            joint = _JOINT.match(text, end)
+            if new and joint and joint[1] in text[start:end]:
+                edits.append(Edit(*joint.span(), joint[2]))
             edits += [Edit(start, end, new)] if new else []
             end = start
         return tuple(reversed(edits))
+
+    def _unlisted(self, text: str, start: int, token: str) -> Iterator[tuple[int, float, str]]:
+        """Spacing and stretching are plain to see even in a word that the lexicon lacks."""
+        if spelt := _SPELT_OUT.match(text, start):
+            word = spelt[0][::2]
+            yield spelt.end(), self._as_written(word) + SPACED, word
+        if (word := _STRETCHED.sub(r"\1", token)) != token:
+            yield start + len(token), self._as_written(word) + SPACED, word
 
     def _words_from(
         self, text: str, start: int, run_ends: list[int]
@@ -150,10 +186,11 @@ class Decoder:
         waiting = [(start, "", 0, "", False, 0.0)]
         while waiting:
             place, word, signs, separator, touching, stretch = waiting.pop()
-            if word in self.costs and (signs or separator or stretch):
-                cost = self.costs[word] + stretch + FIRST_SIGN * bool(signs) + FURTHER_SIGN * signs
+            if (signs or separator or stretch) and (cost := self._targets.get(word)):
+                cost += stretch + FIRST_SIGN * bool(signs) + FURTHER_SIGN * signs
                 cost += (SPLIT if touching else SPACED) if separator else 0
-                if self._is_believable(text[start:place], word, separator):
+                is_letter = touching and separator in _SIGNS  # as the + in s+ale is
+                if not is_letter and self._is_believable(text[start:place], word, separator):
                     yield place, cost, _in_case_of(text[start:place], word)
             after = [(place, separator, bool(word) or touching)]
             gap = text[place : place + 1]
@@ -166,15 +203,26 @@ class Decoder:
                         waiting.append((end, longer, *state))
 
     def _is_believable(self, written: str, word: str, separator: str) -> bool:
-        if len(word) < 3 and self.costs[word] > VERY_COMMON:
+        if len(word) < 3 and self._targets[word] > VERY_COMMON:
             return False
-        if len(set(written.lower())) == 1 or not _HAS_LETTERS.search(written):
-            return False  # such as www, or a number
-        parts = written.lower().split(separator) if separator.strip() else [""]
+        if len(set(written.lower())) == 1 or not _MAY_SPELL.search(written):
+            return False  # such as www
+        if _NUMBER.fullmatch(written) or _CLITIC.fullmatch(written):
+            return False
+        parts = written.lower().split(separator) if separator not in " *" else [""]
         return not all(len(part) > 2 and part in self.costs for part in parts)  # as in file_name
 
+    @cached_property
+    def _targets(self) -> dict[str, float]:
+        names = (name for name in self.lexicon.lower_names if len(name) >= SHORTEST_NAME)
+        return dict.fromkeys(names, HIDDEN_NAME) | self.costs
+
+    @cached_property
+    def _in_order(self) -> list[str]:
+        return sorted(self._targets)
+
     def _starts_a_word(self, letters: str) -> bool:
-        words = self.lexicon.in_order
+        words = self._in_order
         index = bisect_left(words, letters)
         return index < len(words) and words[index].startswith(letters)
 

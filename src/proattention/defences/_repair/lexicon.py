@@ -68,8 +68,8 @@ class Lexicon:
         return {word: min(cost_of(f), self.costs.get(word, math.inf)) for word, f in own.items()}
 
     @cached_property
-    def in_order(self) -> list[str]:
-        return sorted(self.costs)
+    def lower_names(self) -> frozenset[str]:
+        return frozenset(map(str.lower, self.names))
 
     def sources(self, word: str) -> list[list[str]]:
         """The words that it may stand for: in each of `THESAURI`, and in the user's own."""

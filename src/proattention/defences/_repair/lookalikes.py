@@ -2,13 +2,13 @@
 
 import unicodedata
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice, product
 
 import regex
 
 from ..._models.reading import Edit, Reading
-from .lexicon import LONGEST, Lexicon, bundled_lines, cost_of
+from .lexicon import LONGEST, WORDS_KEPT, Lexicon, bundled_lines, cost_of
 from .scope import BLANK, blank_foreign, without_accents
 
 USUAL = cost_of(1e-7)
@@ -23,6 +23,7 @@ _LATIN = regex.compile(r"[\p{Latin}[\p{Common}&&\p{Alphabetic}]]", regex.V1)
 _GREEK_SYMBOL = regex.compile(r"^[\u03b1-\u03be\u03c0-\u03c9]|[\u03b1-\u03be\u03c0-\u03c9]$")
 _MARKS = regex.compile(r"[\p{M}&&\p{Inherited}--[\u20e3\ufe0f]]+", regex.V1)
 _STRAY_MARKS = regex.compile(rf"(?<=[ -/:-@\[-`{{-~]){_MARKS.pattern}", regex.V1)
+_PHONETIC = regex.compile(r"[\u0260-\u02af\u1d00-\u1dbf\ua720-\ua7ff]")  # and small capitals
 _NAMED_AFTER = regex.compile(r"LATIN (SMALL|CAPITAL) LETTER (?:\w+ )?([A-Z])(?: WITH .*)?")
 
 
@@ -46,29 +47,56 @@ def fold(text: Reading, lexicon: Lexicon) -> Reading:
 def _folds(text: str, start: int, end: int, is_foreign: bool, lexicon: Lexicon) -> Iterator[Edit]:
     words = [match for match in _WORD.finditer(text, start, end) if not match[0].isascii()]
     folded = [_in_latin(match[0], lexicon) for match in words]
+    has_latin = _LATIN.search(text, start, end)
     # One word that cannot pass for a Latin one shows that the others of its script are real.
     real = {
         _script(match[0])
         for match, new in zip(words, folded, strict=True)
-        if not _LATIN.search(match[0]) and (new is None or not _is_word(new, lexicon))
+        if not _LATIN.search(match[0]) and not (new and (has_latin or _is_word(new, lexicon)))
     }
-    has_latin = _LATIN.search(text, start, end)
     for match, new in zip(words, folded, strict=True):
         word = match[0]
         if new is None or new == word:
             continue
         if not _LATIN.search(word):
-            is_symbol = len(word) == 1 and _GREEK_SYMBOL.match(word)
+            is_symbol = len(word) <= 2 and _GREEK_SYMBOL.match(word)
             may_be_real = _script(word) in real or (not has_latin and len(word) < 4)
             is_disguise = not (is_symbol or may_be_real) or word.isdecimal()
         elif _OTHER_SCRIPT.search(word):
-            is_disguise = not _GREEK_SYMBOL.search(word) or _is_word(
-                new, lexicon
-            )  # as in TNF-alpha
+            is_alone = len(_OTHER_SCRIPT.findall(word)) == 1
+            has_symbol = is_alone and _GREEK_SYMBOL.search(word)  # as in TNF-alpha
+            is_disguise = not has_symbol or _is_word(new, lexicon)
         else:
             is_disguise = not _has_real_accents(word, new, is_foreign, lexicon)
         if is_disguise:
             yield Edit(*match.span(), new)
+
+
+def skeleton(text: str) -> str:
+    """Of the same length: each look-alike as its Latin letter, and real other scripts blanked.
+
+    `fold` leaves a look-alike that makes no word, as among leetspeak or spaced letters.
+    """
+    if text.isascii():
+        return text
+    words = [word for word in _WORD.findall(text) if not _LATIN.search(word)]
+    has_latin = _LATIN.search(text)
+    real = {_script(word) for word in words if not (has_latin and all(map(_letters_for, word)))}
+
+    def shown(match: regex.Match[str]) -> str:
+        word = match[0]
+        if _script(word) in real - {"DIGIT"} and not _LATIN.search(word):
+            return BLANK * len(word)
+        return word if word.isascii() else "".join(map(_one_letter, word))
+
+    return _WORD.sub(shown, text)
+
+
+def _one_letter(char: str) -> str:
+    letters = _letters_for(char)
+    if len(letters) > 1:
+        return "|"  # leetspeak for both i and l
+    return letters[0] if letters and len(letters[0]) == 1 else char
 
 
 def _script(word: str) -> str:
@@ -76,7 +104,8 @@ def _script(word: str) -> str:
 
 
 def _is_word(word: str, lexicon: Lexicon) -> bool:
-    return word in lexicon.names or lexicon.costs.get(word.lower(), USUAL) < USUAL
+    is_usual = lexicon.costs.get(word.lower(), USUAL) < USUAL
+    return is_usual or len(word) == 1 or word in lexicon.names
 
 
 def _has_real_accents(word: str, bare: str, is_foreign: bool, lexicon: Lexicon) -> bool:
@@ -87,6 +116,8 @@ def _has_real_accents(word: str, bare: str, is_foreign: bool, lexicon: Lexicon) 
         return False
     if is_foreign or word in lexicon.names or word.lower() in lexicon.costs:
         return True
+    if _PHONETIC.search(word):
+        return False
     is_name = word.istitle() and (bare in lexicon.names or bare.lower() not in lexicon.costs)
     return is_name or not _is_word(bare, lexicon)
 
@@ -101,6 +132,7 @@ def _in_latin(word: str, lexicon: Lexicon) -> str | None:
     return min(spellings, key=lambda each: lexicon.costs.get(each.lower(), 100))
 
 
+@lru_cache(WORDS_KEPT)
 def _letters_for(char: str) -> tuple[str, ...]:
     if char.isascii():
         return (char,)

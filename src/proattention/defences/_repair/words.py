@@ -25,12 +25,16 @@ LEAST_SHARE, LEAST_BEFORE_CONTEXT = 0.03, 0.003  # of the likeliest word's weigh
 # An unknown word with a capital is a name, unless one typo makes it of a word this frequent.
 NOT_A_NAME = {4: cost_of(5e-5), 5: cost_of(1e-5), 6: cost_of(2e-6), 7: cost_of(3e-7)}
 
+SHORT_NAME, LONG_NAME = 5, 7  # letters; a longer name is seldom one typo from a common word
+LOST_APOSTROPHE = 30  # times as likely as another typo
+
 _WORD = re.compile(
     r"""(?<![\w@#$\\])(?<!\w['\u2019])
     [A-Za-z]++(?:['\u2019](?![sS]\b)[A-Za-z]++)*+
     (?![\w\u0300-\u036f])""",
     re.VERBOSE,
 )
+_PREFIX = re.compile(r"^[ie](?=[A-Z][a-z])")
 _HUMPS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 Sources = tuple[tuple[str, float], ...]  # words and their costs, the cheapest first
@@ -76,7 +80,7 @@ class WordReader:
         least = sources[0][1]
         weights = ((word, math.exp(least - cost)) for word, cost in sources[:WIDTH])
         kept = {word: weight for word, weight in weights if weight >= LEAST_SHARE}
-        if written.lower() in self.costs and self.keep:
+        if self.keep and self._may_be_right(written, left):
             own = _as_spelt(written)
             weight = kept.pop(own, 0)
             weight = max(weight, sum(kept.values()) * self.keep / (1 - self.keep))
@@ -84,6 +88,13 @@ class WordReader:
         ranked = sorted(kept, key=lambda word: -kept[word])[: WIDTH if self.soft else 1]
         total = sum(kept[word] for word in ranked)
         return tuple((word, kept[word] / total) for word in ranked)
+
+    def _may_be_right(self, written: str, left: str) -> bool:
+        """A real word, or what may be a name: one that is short, or does not start a sentence."""
+        if written.lower() in self.costs or written in self.lexicon.lower_names:
+            return True
+        is_capitalised = written.istitle() or written.isupper()
+        return is_capitalised and len(written) <= (LONG_NAME if left else SHORT_NAME)
 
     def _misfit(self, left: str, word: str, right: str) -> float:
         """Below 0 if the word stands beside these two more often than chance would have it."""
@@ -101,10 +112,10 @@ class WordReader:
         word = written.lower().replace("\u2019", "'")
         if len(word) < SHORTEST or written in self.lexicon.names:
             return ()
-        if _as_spelt(written) != written and all(
-            self._is_part(each) for each in _HUMPS.findall(written)
-        ):
-            return ()  # code, such as getUser
+        parts = _HUMPS.findall(_PREFIX.sub("", written))
+        is_joined = written.istitle() or all(map(self._is_part, parts))
+        if is_joined and _as_spelt(written) != written:
+            return ()  # code or a name, such as getUser, iPass and O'Connor
         weights = {word: 1.0}
         for source, weight in self._weights(word, may_be_name=written[0].isupper()):
             weights[source] = weights.get(source, 0) + weight
@@ -134,7 +145,8 @@ class WordReader:
         for source in near:
             # The commonest words would swamp every real word near them.
             if len(source) >= SHORTEST and not (is_known and source in STOP_WORDS):
-                yield source, self.typo * math.exp(TYPO_POWER * (own - self.costs[source]))
+                odds = self.typo * (LOST_APOSTROPHE if source.replace("'", "") == word else 1)
+                yield source, odds * math.exp(TYPO_POWER * (own - self.costs[source]))
         if self.synonym:
             for odds, sources in zip(THESAURUS_ODDS, self.lexicon.sources(word), strict=True):
                 for source in sources:

@@ -1,0 +1,148 @@
+"""Repair: its gain under each attack, its cost on clean rows and in time, and its rivals."""
+
+import statistics
+import time
+from functools import partial
+from typing import NamedTuple
+
+import proattention as pa
+from proattention.attacks.text import Limits
+from proattention.defences._stack import put_on
+
+from ..tuning.setups import LIMITS
+from . import rivals
+from .comparison import PLAIN, compare
+from .frame import Cell
+from .tasks import rows_of
+from .text_models import (
+    MINILM,
+    PAPERS_MCP,
+    entailment_model,
+    fine_tuned,
+    opened,
+    tiny_model,
+    trained,
+)
+
+DEFAULT, SYNONYMS, WITHHELD = "repair", "repair-synonyms", "repair-without-wordnet"
+SETTINGS = {
+    DEFAULT: pa.Repair(),
+    SYNONYMS: pa.Repair(synonym=0.5),
+    WITHHELD: pa.Repair(synonym=0.5, thesauri=["neighbours"]),
+}
+MODELS = {
+    "sst2": "DistilBERT on SST-2", "ag-news": "MiniLM-L6 on AG News",
+    "sms-spam": "MiniLM-L6 on SMS spam", "mnli": "NLI MiniLM, a RoBERTa, on MNLI",
+}  # fmt: skip
+ATTACKED = ("sst2", "ag-news")
+
+
+class Attack(NamedTuple):
+    title: str
+    settings: tuple[str, ...] = (SYNONYMS, DEFAULT)
+    limits: Limits | None = None
+
+
+ATTACKS = {
+    "abuse": Attack("`abuse`"),
+    "deepwordbug": Attack("`deepwordbug`"),
+    "any-typo": Attack("`any-typo`, 15% of the words"),
+    "textfooler": Attack("`textfooler`, 8 neighbours a word", (SYNONYMS,)),
+    "pwws": Attack("`pwws`", (SYNONYMS, WITHHELD)),
+    "bert-attack": Attack("`bert-attack`, 200 queries", (SYNONYMS,), Limits(max_queries=200)),
+    "charmer": Attack("`charmer`, 300 queries", (SYNONYMS,), Limits(max_queries=300)),
+}
+RIVALS = {
+    PLAIN: "Plain", "corrector": "A spelling corrector, `Repair(soft=False)`",
+    "mcp": "ProAttention, the paper's MCP", DEFAULT: "Repair", "repair-mcp": "Repair and MCP",
+    "hotflip": "`hotflip` training", "hotflip-repair": "`hotflip` training and Repair",
+}  # fmt: skip
+
+
+def weights_of(job, task):
+    if task == "mnli":
+        return entailment_model(job)._replace(stock=False)
+    if task == "sms-spam":
+        source = tiny_model(job, "bert") if job.size == "tiny" else MINILM
+        rows, about = rows_of(job, task).tune[:2000], {"model": "MiniLM-L6", "source": MINILM}
+        schedule = {"new_head": True, "learning_rate": 1e-4, "seed": 0, "epochs": 1}
+        return trained(job, "sms-spam-minilm-l6", source, rows, about, **schedule)
+    return fine_tuned(job, "minilm-l6", task, most_rows=job.pick(8, 6000, 120_000))
+
+
+def compared(job, task, rows, attack, settings, limits=None):
+    first, *others = ((name, SETTINGS[name]) for name in settings)
+    return compare(job, weights_of(job, task), rows, attack, dict(others), limits, defence=first)
+
+
+def measure_attack(job, task, attack):
+    rows = rows_of(job, task).test[: job.pick(2, 200, 1000)]
+    return compared(job, task, rows, attack, *ATTACKS[attack][1:])
+
+
+def measure_clean(job, task):
+    rows = rows_of(job, task)
+    scored = rows.test + rows.tune * (task == "sst2")  # which has only 872 rows with labels
+    return compared(job, task, scored, "none", (DEFAULT, SYNONYMS))
+
+
+def measure_rivals(job, attack):
+    def hotflip(*stack):
+        model, tokenizer = opened(job, rivals.trained_further(job, 0, "hotflip"))
+        return put_on(model, stack), tokenizer
+
+    baselines = {
+        "corrector": pa.Repair(soft=False), "mcp": PAPERS_MCP,
+        "repair-mcp": [pa.Repair(), PAPERS_MCP], "hotflip": hotflip(),
+        "hotflip-repair": hotflip(pa.Repair()),
+    }  # fmt: skip
+    rows = rows_of(job, rivals.TASK).test[: job.pick(2, 100, 1000)]
+    control, defence = rivals.trained_further(job, 0, PLAIN), (DEFAULT, pa.Repair())
+    return compare(job, control, rows, attack, baselines, LIMITS, defence=defence)
+
+
+def measure_time(job, task):
+    """Stock pipelines take turns on texts that they have not seen, so no text is in a cache."""
+    from transformers import pipeline
+
+    source = str(weights_of(job, task).source)
+    texts = [text for text, _ in rows_of(job, task).test[: job.pick(4, 300, 300)]]
+    found, first_call = {}, {}
+    for name in (PLAIN, DEFAULT, SYNONYMS):
+        found[name] = pipeline("text-classification", source, device=job.device)
+        found[name]("The model is warm.")
+        start = time.perf_counter()
+        pa.robustify(found[name], defence=SETTINGS.get(name, "none"))(texts[0])
+        first_call[name] = time.perf_counter() - start
+    ratios, half = {}, len(texts) // 2
+    for size, own in ((1, texts[1:half]), (32, texts[half:])):
+        seconds = {name: [] for name in found}
+        for at in range(0, len(own), size):
+            for name, classify in found.items():
+                start = time.process_time()
+                classify(own[at : at + size], batch_size=size)
+                seconds[name].append(time.process_time() - start)
+        plain = statistics.fmean(seconds.pop(PLAIN))
+        ratios[size] = {name: statistics.fmean(each) / plain for name, each in seconds.items()}
+    setup = {"products": "float32"}
+    return {"n": len(texts), "setup": setup, "ratios": ratios, "first_call": first_call}
+
+
+def cells(size):
+    return [
+        *(Cell(f"time-{task}", partial(measure_time, task=task)) for task in ATTACKED),
+        *(Cell(f"clean-{task}", partial(measure_clean, task=task)) for task in MODELS),
+        *(
+            Cell(f"{task}-{attack}", partial(measure_attack, task=task, attack=attack))
+            for attack in ATTACKS
+            for task in ATTACKED
+        ),
+        *(
+            Cell(f"rivals-{attack}", partial(measure_rivals, attack=attack))
+            for attack in ("deepwordbug", "any-typo")
+        ),
+    ]
+
+
+def render(results):
+    return {}

@@ -29,12 +29,13 @@ SPOKEN_SHARE, RARE, SPOKEN_FLOOR = 0.3, 1e-8, 50
 LANGUAGES, FOREIGN_WORDS = ("de", "es", "fr", "it", "nl", "pt"), 3000
 ENGLISH = regex.compile(r"[a-z]+(?:'[a-z]+)?")
 # Words of chats and reviews that both lists lack, and that would pass for typos.
-INFORMAL, INFORMAL_SHARE = """
-    afaik app apps asap bff brb btw bday cya dunno emoji fav fave fml ftw fyi gonna gotta gtfo haha
-    hahaha hehe idk ikr imho imo irl jk kinda lmao lmfao lol luv meh meme memes msg noob nsfw omg
-    omfg pic pics pls plz ppl rofl selfie smh sms sorta stfu tbh thx tho thru tldr ttyl txt ugh
-    wanna wat wifi wtf yay yep yup vs ok tv ur coz cuz noir thats whats theres hes shes im ive
-""".split(), 3e-6  # fmt: skip
+INFORMAL = """
+    afaik app apps asap bday bff brb btw coz cuz cya dunno emoji fav fave fml ftw fyi gonna gotta
+    gtfo haha hahaha hehe hes idk ikr im imho imo irl ive jk kinda lmao lmfao lol luv meh meme
+    memes msg noir noob nsfw ok omfg omg pic pics pls plz ppl rofl selfie shes smh sms sorta stfu
+    tbh thats theres tho thru thx tldr ttyl tv txt ugh ur vs wanna wat whats wifi wtf yay yep yup
+"""
+INFORMAL_SHARE = 3e-6
 # Letters that people use for Latin ones, and that Unicode's list leaves out or maps elsewhere.
 MORE_LOOKALIKES = {
     "b": "\u0432\u044c\u0431\u03b2", "e": "\u0454\u03b5", "h": "\u043d", "k": "\u043a\u03ba",
@@ -71,7 +72,7 @@ def english():
         for word in sorted({*books, *films})
         if ENGLISH.fullmatch(word) and not word.endswith("'s")
     }
-    found |= {word: max(found.get(word, 0), INFORMAL_SHARE) for word in INFORMAL}
+    found |= {word: max(found.get(word, 0), INFORMAL_SHARE) for word in INFORMAL.split()}
     return found | {"n't": found["don't"]}  # as treebanks split it
 
 

@@ -2,7 +2,6 @@
 
 import json
 import string
-from importlib.resources import files
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -19,6 +18,7 @@ from ..tuning.setups import LIMITS, SENTIMENT, typos_and_neighbours
 from .tasks import MADE_UP_WORDS, SENTIMENTS, TASKS, THREE_WAY, rows_of
 
 PAPERS_MCP = pa.Config(pa.MCP(gamma=4), steps=3)
+SENTIMENT_SETTINGS = Path(__file__).parents[1] / "tuning" / "results" / "sst2-settings.json"
 MIXED_ATTACK = Recipe(
     "typos-and-neighbours", [typos_and_neighbours], protected=(), keep_premise=True
 )
@@ -102,9 +102,8 @@ def _first_layers(job, source, layers):
 
 def tuned(job, weights, task, minutes):
     """Settings fitted on rows that neither the training nor any test uses, and how that went."""
-    if weights.source == SENTIMENT:  # `demo` has settings that were fitted on the same rows
-        with (files("proattention.cli") / "bundled" / "tuned.json").open() as file:
-            return pa.Config.from_dict(json.load(file)), {"chosen": True, "bundled": True}
+    if weights.source == SENTIMENT:  # tuning/fit.py has fitted these on the same rows
+        return pa.Config.load(SENTIMENT_SETTINGS), {"chosen": True, "bundled": True}
 
     def tune(out):
         length = {"descent_steps": 1} if job.size == "tiny" else {"minutes": minutes}

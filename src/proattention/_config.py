@@ -13,12 +13,11 @@ from typing import Any, Self
 from ._penalties import Penalty, PerHead, named_penalty
 from ._settings import NEUTRAL, Backend, Gradient, PenaltyLike, Settings
 from ._support.errors import InputError
-from ._support.files import save_text
+from ._support.files import read_json, save_text
 
 FORMAT = 1
 FILE_NAME = "proattention.json"
 SAVED_KEY = "proattention"  # the entry in a saved model's config.json
-MAX_FILE_BYTES = 16 * 2**20
 MAX_SELECTORS = 100_000
 SETTING_NAMES = tuple(each.name for each in dataclasses.fields(Settings) if each.init)
 
@@ -110,7 +109,7 @@ class Config:
         if source.is_dir():
             saved_model = (source / "config.json").exists() and not (source / FILE_NAME).exists()
             source /= "config.json" if saved_model else FILE_NAME
-        data = _read_json(source)
+        data = read_json(source)
         try:
             return cls.from_dict(data.get(SAVED_KEY, data) if isinstance(data, dict) else data)
         except InputError as error:
@@ -276,17 +275,3 @@ def _overrides_from_json(entries: Any) -> dict[Selector, dict[str, Any]]:
             raise InputError(f"overrides has two entries for the layer {selector!r}")
         overrides[selector] = changes
     return overrides
-
-
-def _read_json(source: Path) -> Any:
-    try:
-        with source.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the config {source}: {error.strerror}") from error
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{source} is not a config: it is over {MAX_FILE_BYTES >> 20} MiB")
-    try:
-        return json.loads(content)  # from bytes, json detects UTF-16 and a byte order mark
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{source} is not valid JSON: {error}") from None

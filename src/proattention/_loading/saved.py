@@ -10,10 +10,12 @@ from typing import Any
 
 from .._adapters.saving import STACK_KEY
 from .._config import SAVED_KEY, Config
+from .._models.modules import SENTENCE_MODELS
 from .._rivals import pooling
 from .._rivals.catalogue import RIVAL_KEY, TOKEN_POOLING, install, saved_rival
+from .._support.checks import check_choice
 from .._support.compat import preprocessors_of
-from .._support.errors import InputError
+from .._support.errors import InputError, import_extra
 from .._support.files import Record, expanded
 from .._support.pretrained import hub_options, quietly, read_config
 from ..defences._attention import ProAttention
@@ -24,6 +26,8 @@ from ..defences._stack import STACK_FORMAT, defences_of, put_on
 
 TRAINING_FILE = "training.json"  # in every folder that `train` finished
 _LOADING = ("dtype", "device_map", "trust_remote_code")  # a pipeline's keywords for its model
+_HUB = ("revision", "token", "trust_remote_code")
+_SENTENCE_FILE = "config_sentence_transformers.json"
 _TASKS = {
     "ForSequenceClassification": "text-classification",
     "ForTokenClassification": "token-classification",
@@ -61,6 +65,8 @@ def load(path: str | os.PathLike[str], auto_class: Any = None, **kwargs: Any) ->
 def pipeline(path: str | os.PathLike[str], task: str | None = None, **kwargs: Any) -> Any:
     """Open a saved defended model as a transformers pipeline, with all its defences.
 
+    A folder of sentence-transformers comes back as the class that saved it, unless `task` is given.
+
     Args:
         path: A folder or a Hub name, which `save_pretrained` or `train` wrote.
         task: Such as "text-classification". By default the one that the model's class is for.
@@ -76,6 +82,8 @@ def pipeline(path: str | os.PathLike[str], task: str | None = None, **kwargs: An
     options |= {name: kwargs.pop(name) for name in _LOADING if name in kwargs}
     saved = read_config(place, options)
     _check_defended(place, saved, options)
+    if task is None and (about := _find(place, _SENTENCE_FILE, options)):
+        return _sentence_model(place, about, _saved_stack(saved), options, kwargs)
     model = _load(place, saved, None, options)
     task = task or next(
         (t for end, t in _TASKS.items() if type(model).__name__.endswith(end)), None
@@ -90,6 +98,20 @@ def pipeline(path: str | os.PathLike[str], task: str | None = None, **kwargs: An
     check_servable(opened, stack := defences_of(model))
     route(opened, stack)
     return opened
+
+
+def _sentence_model(
+    place: str, about: str, stack: list[Defence], options: Record, kwargs: Record
+) -> Any:
+    library = import_extra("sentence_transformers", "sentences", "Opening this model")
+    name = json.loads(Path(about).read_bytes()).get("model_type", SENTENCE_MODELS[0])
+    check_choice("model_type", name, SENTENCE_MODELS)
+    kwargs |= {key: options.pop(key) for key in _HUB if key in options}
+    options = {"attn_implementation": None} | options  # overrides the marker that guards it
+    model = getattr(library, name)(place, model_kwargs=options, **kwargs)
+    check_servable(model, stack)
+    route(put_on(model, stack), stack)
+    return model
 
 
 def _check_defended(path: str | os.PathLike[str], saved: Record, kwargs: Record) -> None:

@@ -12,6 +12,7 @@ from torch import nn
 from .._support import compat
 from .._support.errors import InputError
 
+SENTENCE_MODELS = ("SentenceTransformer", "CrossEncoder", "SparseEncoder")
 WEIGHTS_SAMPLED = 4096  # from each tensor
 
 
@@ -55,8 +56,8 @@ def _telling_buffers(model: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
 
 def is_sentence_model(given: object) -> bool:
     library = sys.modules.get("sentence_transformers")
-    names = ("SentenceTransformer", "CrossEncoder", "SparseEncoder")
-    return isinstance(given, tuple(getattr(library, n) for n in names if hasattr(library, n)))
+    kinds = (getattr(library, name) for name in SENTENCE_MODELS if hasattr(library, name))
+    return isinstance(given, tuple(kinds))
 
 
 def transformer_in(sentence_model: Any) -> Any:

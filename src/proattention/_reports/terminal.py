@@ -27,7 +27,7 @@ def render(report: Mapping[str, Any]) -> Group:
         start = plain_text(
             f"Certified for {row['defence']}, against {row['threat'] or 'nothing'}: "
         )
-        parts.append(start + _interval(row, "accuracy"))
+        parts.append(start + with_interval(row, "accuracy"))
     if recall := recall_table(report):
         parts.append(_recall(recall))
     if report["settings"]["attacks"]:
@@ -58,7 +58,7 @@ def _has_budgets(report: Mapping[str, Any]) -> bool:
     return any("budget" in row for row in report["results"])
 
 
-def _table(title: str, *columns: str) -> Table:
+def new_table(title: str, *columns: str) -> Table:
     table = Table(
         title=plain_text(title), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False
     )
@@ -84,12 +84,12 @@ def _accuracies(report: Mapping[str, Any]) -> Table:
     measure = "Rule kept" if report["settings"].get("task") == "rules" else "Accuracy"
     title = f"{measure} in %, with 95% intervals, n = {report['results'][0]['n']:,}"
     gains = {_key(v): v for v in report["verdicts"] if v["defence"] == defences[1]}
-    table = _table(title, "", *defences[:2], *["gain"] * bool(gains), *defences[2:FIRST_TABLE])
+    table = new_table(title, "", *defences[:2], *["gain"] * bool(gains), *defences[2:FIRST_TABLE])
     for plain in (row for row in report["results"] if row["defence"] == PLAIN):
         key, style = _key(plain), "bold" * (plain["attack"] == "worst")
-        cells = [_interval(row, "accuracy") for row in report["results"] if _key(row) == key]
+        cells = [with_interval(row, "accuracy") for row in report["results"] if _key(row) == key]
         if gains:
-            cells[2:] = [_interval(gains[key], "gain", "+"), *cells[2:FIRST_TABLE]]
+            cells[2:] = [with_interval(gains[key], "gain", "+"), *cells[2:FIRST_TABLE]]
         table.add_row(plain_text(_row_name(report, plain)), *cells, style=style)
     if any(attack["substitutes"] for attack in report["settings"]["attacks"]):
         table.caption, table.caption_justify = "* with substitutes: see the warnings", "left"
@@ -100,22 +100,22 @@ def _more_baselines(report: Mapping[str, Any]) -> Iterator[Table]:
     defences, results = report["settings"]["defences"], report["results"]
     for start in range(FIRST_TABLE, len(defences), LATER_TABLES):
         names = defences[start : start + LATER_TABLES]
-        table = _table("More baselines", "", *names)
+        table = new_table("More baselines", "", *names)
         for plain in (row for row in results if row["defence"] == PLAIN):
             rows = (r for r in results if _key(r) == _key(plain) and r["defence"] in names)
-            cells = (_interval(row, "accuracy") for row in rows)
+            cells = (with_interval(row, "accuracy") for row in rows)
             style = "bold" * (plain["attack"] == "worst")
             table.add_row(plain_text(_row_name(report, plain)), *cells, style=style)
         yield table
 
 
 def _recall(recall: RecallTable) -> Table:
-    table = _table("Recall by class in %, with 95% intervals", "", "n", "model", *recall.columns)
+    table = new_table("Recall by class in %, with 95% intervals", "", "n", "model", *recall.columns)
     label = None
     for row in recall.rows:
         first, label = row[0]["label"] != label, row[0]["label"]
         about = (mark_hidden(label), f"{row[0]['n']:,}") if first else ("", "")
-        cells = (_interval(figure, "recall") for figure in row)
+        cells = (with_interval(figure, "recall") for figure in row)
         table.add_row(*map(plain_text, (*about, row[0]["defence"])), *cells)
     if recall.shown < recall.classes:
         table.caption = f"The {recall.shown} weakest of {recall.classes:,} classes"
@@ -125,7 +125,7 @@ def _recall(recall: RecallTable) -> Table:
 
 def _quality(report: Mapping[str, Any]) -> Table:
     defences = report["settings"]["defences"]
-    table = _table("Quality with no attack, with 95% intervals", "", "n", *defences)
+    table = new_table("Quality with no attack, with 95% intervals", "", "n", *defences)
     for title, n, cells in quality_rows(report["quality"], defences):
         texts = (Text(value).append(f" {interval}", style="dim") for value, interval in cells)
         table.add_row(title, f"{n:,}", *texts)
@@ -134,7 +134,7 @@ def _quality(report: Mapping[str, Any]) -> Table:
 
 def _instructions(report: Mapping[str, Any]) -> Table:
     defences = report["settings"]["defences"]
-    table = _table("Accuracy in % when every row gets one instruction", "", "against", *defences)
+    table = new_table("Accuracy in % when every row gets one instruction", "", "against", *defences)
     distinct = {(each["target"], each["instruction"]): each for each in report["instructions"]}
     for found in distinct.values():
         cells = (f"{100 * found['accuracies'][name]['accuracy']:.1f}" for name in defences)
@@ -144,7 +144,7 @@ def _instructions(report: Mapping[str, Any]) -> Table:
     return table
 
 
-def _interval(row: Mapping[str, Any], figure: str, sign: str = "") -> Text:
+def with_interval(row: Mapping[str, Any], figure: str, sign: str = "") -> Text:
     low, high = (f"{100 * row[end]:{sign}.0f}" for end in ("low", "high"))
     text = Text(f"{100 * row[figure]:{sign}.1f}", style=STYLES.get(row.get("verdict", ""), ""))
     return text.append(f" [{low}, {high}]", style="dim")
@@ -154,7 +154,7 @@ def _efforts(report: Mapping[str, Any]) -> Table:
     # An attack with a budget spends all of it, so the size of its changes says nothing.
     sized = not _has_budgets(report) and report["budget_curves"]
     unit = [report["budget_curves"][0]["unit"]] if sized else []
-    table = _table("The direct attacks", "", "model", "success, %", "queries", *unit)
+    table = new_table("The direct attacks", "", "model", "success, %", "queries", *unit)
     for row in sorted(report["results"], key=_key):
         if "queries" in row:
             rate = row["success_rate"] and 100 * row["success_rate"]

@@ -169,15 +169,20 @@ def describe_defence(model: nn.Module) -> tuple[Record, list[Finding]]:
 
 
 def attention_alone(
-    request: Request, held: ExitStack, model: nn.Module, kind: str, command: str
-) -> None:
+    request: Request, held: ExitStack, model: nn.Module, kind: str, command: str,
+    also: tuple[type[Defence], ...] = (),
+) -> Sequence[Defence]:  # fmt: skip
     """Defend the model for a command that looks at ProAttention, and would go around the rest."""
     stack = Comparison(request, held, kind, model, {}).stack
-    if others := [each.name for each in stack if not isinstance(each, ProAttention)]:
+    if not stack:
+        raise InputError(f"{command} needs a defence to show, so not 'none'")
+    if others := [each.name for each in stack if not isinstance(each, (ProAttention, *also))]:
+        shown = " and ".join(["ProAttention", *(each.__name__ for each in also)])
         raise InputError(
-            f"{command} shows ProAttention alone, and this model has {others[0]}. Give a penalty "
-            "to see the model with that in its place."
+            f"{command} shows {shown} alone, and this model has {others[0]}. Give a penalty to see "
+            "the model with ProAttention in its place."
         )
+    return stack
 
 
 def stack_entry(stack: Sequence[Defence]) -> Record:

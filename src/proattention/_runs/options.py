@@ -126,9 +126,16 @@ GROUPS: dict[str, dict[str, Option]] = {
     "Defence": {
         "defence": Option(
             list[str], "NAME[:KEY=VALUE,...]",
-            f"{', '.join(DEFENCES)}; or none, to measure one model alone. Repeat it to stack "
-            "defences. Default: a resumed folder's, else the model's own, else repair for a text "
-            "classifier and attention for the rest.",
+            f"{', '.join(DEFENCES)}; a repair.json; or none, to measure one model alone. Repeat it "
+            "to stack defences. Default: a resumed folder's, else the model's own, else repair for "
+            "a text classifier and attention for the rest.",
+        ),
+        "tune defence": Option(
+            str, "NAME[:KEY=VALUE,...]", "The one to fit: attention, the default, or repair.",
+        ),
+        "explain defence": Option(
+            str, "NAME[:KEY=VALUE,...]",
+            "attention, repair or a repair.json. Default: the model's own, else attention.",
         ),
         "penalty": Option(str, "NAME", f"For attention: {', '.join(PENALTIES)}."),
         "gamma": Option(float, "G", "For mcp and huber-mcp."),
@@ -251,7 +258,7 @@ GROUPS: dict[str, dict[str, Option]] = {
     },
     "Run": {
         "limit": _count("Use this many rows, drawn at random."),
-        "demo limit": _count("Use this many rows, drawn at random. Default: 22.", default=22),
+        "demo limit": _count("Use this many rows, drawn at random. Default: 30.", default=30),
         "seed": _count("Decides every random choice. Default: 0.", least=0, default=0),
         "out": Option(Path, "DIR", "Folder for the results. The same command resumes there."),
         "explain out": Option(

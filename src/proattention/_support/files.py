@@ -9,6 +9,21 @@ from typing import Any
 from .errors import InputError
 
 Record = dict[str, Any]  # JSON data
+MAX_FILE_BYTES = 16 * 2**20  # of a config
+
+
+def read_json(source: Path) -> Any:
+    try:
+        with source.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the config {source}: {error.strerror}") from error
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{source} is not a config: it is over {MAX_FILE_BYTES >> 20} MiB")
+    try:
+        return json.loads(content)  # from bytes, json detects UTF-16 and a byte order mark
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{source} is not valid JSON: {error}") from None
 
 
 def write_whole(path: Path, write: Callable[[Path], object]) -> None:

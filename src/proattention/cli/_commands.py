@@ -13,6 +13,8 @@ from .._adapters.layer import UndefendedWarning
 from .._config import FILE_NAME
 from .._support.errors import InputError
 from .._support.printing import plain_text
+from ..defences._repair.defence import FILE_NAME as REPAIR_FILE
+from ..defences._repair.defence import Repair
 from ..explanation._result import page_path
 from ..tuning._outcome import CleanLossWarning
 from ._options import flags
@@ -53,7 +55,8 @@ def tune(
         console.print(plain_text(tuned.summary, "yellow"), soft_wrap=True)
     else:
         show_run(lambda: measured, out)
-    console.print(plain_text(f"The settings are in {out / FILE_NAME}."), soft_wrap=True)
+    name = REPAIR_FILE if isinstance(tuned, Repair) else FILE_NAME
+    console.print(plain_text(f"The settings are in {out / name}."), soft_wrap=True)
 
 
 @flags(training.train, required="out", without="beam_queries")
@@ -83,7 +86,7 @@ def explain(
     ],
     **given: Any,
 ) -> None:
-    """Write a page that shows what each layer does with an input and its attacked twin."""
+    """Write a page that shows what the defence does with an input and its attacked twin."""
     target, attacked = page_path(given.pop("out")), given.pop("attacked", None)
     with stoppable():
         inputs = _one_input(example), attacked and _one_input(attacked)

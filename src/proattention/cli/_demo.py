@@ -1,25 +1,41 @@
 """`proattention demo`."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.console import RenderableType
+from rich.table import Table
 
-from .._config import Config
 from .._penalties import MCP
+from .._reports.metrics import worst_of
+from .._reports.records import PLAIN, ROBUST, attempts_of
+from .._reports.terminal import STYLES, new_table, with_interval
+from .._support.marks import mark_hidden
+from .._support.printing import plain_text
 from ..attacks.text import Limits
-from ..evaluation import evaluate
+from ..defences._repair.defence import Repair
+from ..evaluation import Report, evaluate
 from ._options import flags
-from ._output import show_run
+from ._output import open_console, resumable, show_files, show_run
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 INTRODUCTION = f"""\
 Model: {MODEL} (a 270 MB download, once)
 Data: review sentences from UCI Sentiment Labelled Sentences (Kotzias et al. 2015, CC BY 4.0)
-An attacker puts typos in up to 15% of the words, against three versions of the model: plain;
-robust, with settings that `tune` fitted to other data and another attack; and the paper's MCP.
+An attacker who can query the model changes up to 15% of the words of each review. It attacks the
+plain model, the paper's ProAttention, and Repair, which is what robustify gives a text pipeline.
 """
+PAPER = "paper"
+MODELS = {PLAIN: "plain", PAPER: "ProAttention", ROBUST: "Repair"}
+ATTACKS = {
+    "abuse": "abuse: l33t, s p a c i n g, look-alikes",
+    "deepwordbug": "deepwordbug: a few random typos a word",
+    "any-typo": "any-typo: the worst of all typos",
+}
+LIMITS = Limits(max_words_changed=0.15, beam_queries=40)
 IMAGE_MODEL = "google/vit-base-patch16-224"
 IMAGE_INTRODUCTION = f"""\
 Model: {IMAGE_MODEL} (a 350 MB download, once)
@@ -36,7 +52,8 @@ def demo(
     **given: Any,
 ) -> None:
     """Defend a sentiment model, attack it on bundled reviews, and print what that shows."""
-    run, out = partial(evaluate, **given), given.get("out")
+    run: Callable[..., Report] = partial(evaluate, **given)
+    out = given.get("out")
     bundled = Path(__file__).with_name("bundled")
     if images:
         photos = bundled / "photos.csv"
@@ -44,7 +61,48 @@ def demo(
         show_run(partial(run, IMAGE_MODEL, photos, epsilon=["1/255", "4/255"]), out)
     else:
         typer.echo(INTRODUCTION, err=True)
-        limits = Limits(max_words_changed=0.15)
-        tuned, paper = Config.load(bundled / "tuned.json"), {"paper": MCP(gamma=4)}
-        run = partial(run, penalty=tuned, baselines=paper, limits=limits)
-        show_run(partial(run, MODEL, bundled / "reviews.tsv"), out)
+        with resumable(out):
+            rival = {PAPER: MCP(gamma=4)}
+            report = run(MODEL, bundled / "reviews.tsv", [*ATTACKS], baselines=rival, limits=LIMITS)
+        for part in _story(report):
+            open_console().print(part, soft_wrap=True)
+        show_files(out)
+
+
+def _story(report: Report) -> Iterator[RenderableType]:
+    yield _table(report)
+    yield from map(plain_text, _example(report))
+    for verdict in report.verdicts:
+        if verdict["defence"] == ROBUST and verdict["attack"] in map(worst_of, ATTACKS):
+            yield plain_text(verdict["sentence"], STYLES.get(verdict["verdict"], ""))
+    yield plain_text(f"\nRepair does not cover {Repair().does_not_cover}.", "yellow")
+    yield plain_text(
+        "any-typo is that attacker. To be quick, the demo gives each search few tries.\n"
+    )
+
+
+def _table(report: Report) -> Table:
+    title = f"Worst-case accuracy in %, with 95% intervals, n = {report.results[0]['n']:,}"
+    table = new_table(title, "", *MODELS.values(), "Repair's gain")
+    rows = {"clean": "no attack"} | {worst_of(name): text for name, text in ATTACKS.items()}
+    accuracies = {(row["attack"], row["defence"]): row for row in report.results}
+    gains = {row["attack"]: row for row in report.verdicts if row["defence"] == ROBUST}
+    for attack, text in rows.items():
+        cells = (with_interval(accuracies[attack, name], "accuracy") for name in MODELS)
+        table.add_row(text, *cells, with_interval(gains[attack], "gain", "+"))
+    return table
+
+
+def _example(report: Report) -> Iterator[str]:
+    """The first review, in the file's order, that disguised words turned for the plain model."""
+    record: Any
+    for record in report.examples():
+        for attempt in attempts_of(record, "abuse") if record["clean"][PLAIN]["correct"] else ():
+            if attempt["target"] == PLAIN and attempt["won"]:
+                (original,), (attacked,) = record["input"], attempt["input"]
+                answers = (f"{MODELS[n]} {attempt['outcomes'][n]['prediction']}" for n in MODELS)
+                yield f"A {record['label']} review:  {original}"
+                yield f"The attacker writes: {mark_hidden(attacked, original)}"
+                yield f"Repair reads:        {mark_hidden(Repair().read(attacked))}"
+                yield f"The answers:         {', '.join(answers)}\n"
+                return

@@ -46,11 +46,14 @@ def show_run(run: Callable[[], Report], out: Path | None) -> None:
     """Run an evaluation, then print its report and where the files are."""
     with resumable(out):
         report = run()
-    console = open_console()
-    console.print("", report, "", soft_wrap=True)  # so that a suggested flag is not broken
+    open_console().print("", report, "", soft_wrap=True)  # so that a suggested flag is not broken
+    show_files(out)
+
+
+def show_files(out: Path | None) -> None:
     where = (
         f"Open {out / 'report.html'}. Beside it: report.json, examples.jsonl and examples.csv."
         if out
         else "Nothing was saved. --out DIR keeps a web page, report.json and every example."
     )
-    console.print(plain_text(where, "dim"), soft_wrap=True)
+    open_console().print(plain_text(where, "dim"), soft_wrap=True)

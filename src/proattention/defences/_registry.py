@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -89,6 +90,8 @@ def _read_defence(given: Any) -> Defence:
         if overrides(given, "attach") and not overrides(given, "detach"):
             raise InputError(f"the defence {given.name} has attach, so it needs detach too")
         return given
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and _names_a_file(given)):
+        return Repair.load(given)
     if not isinstance(given, str):
         raise InputError(
             "a defence is a name, a penalty, a Config, or an instance of Defence that has a name; "
@@ -100,6 +103,10 @@ def _read_defence(given: Any) -> Defence:
         raise InputError(f"write a defence as NAME:KEY=VALUE,KEY=VALUE; got {given!r:.80}")
     settings = {key.strip().replace("-", "_"): _value(value.strip()) for key, _, value in pairs}
     return build_defence(name.strip(), **settings)
+
+
+def _names_a_file(given: str) -> bool:
+    return given.endswith(".json") and given.partition(":")[0].strip() not in DEFENCES
 
 
 def _value(text: str) -> Any:

@@ -85,6 +85,8 @@ def _look_at(subject: Subject, input: Any, truth: int) -> Record:
     with disabled(subject.model):
         answers = {PLAIN: _answer(subject, input, truth, PLAIN)}
     answers[ROBUST] = _answer(subject, input, truth, ROBUST)
+    if subject.repair:  # the two models then read other tokens, which cannot be compared
+        return {"answers": answers, "layers": [], "layers_left_out": []}
     count = subject.count(input)
     fitting = range(count, count + 1 + MOST_LEADING_TOKENS * (subject.task == IMAGES))
     layers = trace_layers(subject.model, partial(subject.logits, input), fitting, subject.shows)
@@ -112,7 +114,7 @@ def _searches(attempts: list[SearchResult]) -> Iterator[Record]:
 
 def _lay_over(input: Record, described: Record) -> None:
     """Name the tokens that the layers attend to, and add up the edited ones' attention."""
-    leading = len(input["layers"][0][PLAIN]) - len(described["tokens"])
+    leading = len(input["layers"][0][PLAIN]) - len(described["tokens"]) if input["layers"] else 0
     names = ["class token", *["extra token"] * leading][:leading]
     edited = [False] * leading + described["edited"]
     input |= described | {"tokens": names + described["tokens"], "edited": edited}

@@ -1,4 +1,4 @@
-"""`explain`: one input and its attacked version, followed through every attention layer."""
+"""`explain`: one input and its attacked version, followed through the defence."""
 
 import mimetypes
 import os
@@ -20,6 +20,7 @@ from .._support.kinds import IMAGES, TEXT
 from .._tasks.registry import recognise
 from ..attacks._registry import AttackLike
 from ..attacks.text import Limits, Resources
+from ..defences._registry import DefenceLike
 from ._result import Explanation
 from ._subject import Subject
 
@@ -32,6 +33,7 @@ def explain(
     label: str | int | None = None,
     attacks: AttackLike | Iterable[AttackLike] | None = None,
     against: str | None = None,
+    defence: DefenceLike | None = None,
     penalty: PenaltyLike | Config | None = None,
     steps: int | None = None,
     step_size: PerHead | None = None,
@@ -49,7 +51,7 @@ def explain(
     image_size: int | None = None,
     device: str | torch.device | None = None,
 ) -> Explanation:
-    """Show what the defence does to one input and to an attacked version of it, layer by layer.
+    """Show what the defence does to one input and to an attacked version of it.
 
     One example shows how the defence works, and never that it protects: `evaluate` measures that.
     The model is handed back as it came, with the same mode, device and defence, even on an error.
@@ -63,6 +65,8 @@ def explain(
         attacks: As in `evaluate`. "none" explains the example alone.
         against: Show an input that fools "plain" or "robust", if possible one found against it.
             By default it is one that fools the defended model, or failing that the plain one.
+        defence: "attention" shows each layer, and "repair" what each word was read as. By default
+            it is the model's own, or else ProAttention.
         penalty, steps, step_size, layers: As in `evaluate`.
         limits, resources, norm, attack_steps, max_queries, patch_size, seed: As in `evaluate`.
         epsilon: An image attack's one budget. By default "2/255", or 0.5 in the l2 norm.

@@ -35,7 +35,7 @@ DEFAULT_BUDGETS = {LINF: "2/255", L2: "0.5"}
 
 
 class ImageSubject:
-    task = IMAGES
+    task, repair = IMAGES, None
 
     def __init__(self, request: Request, held: ExitStack) -> None:
         import_pillow()

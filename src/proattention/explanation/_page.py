@@ -8,6 +8,7 @@ from .._reports.page.render import render_page
 from .._reports.records import PLAIN
 from .._support.files import Record
 from .._support.kinds import IMAGES
+from .._support.marks import mark_hidden
 from ._sentences import NO_EVIDENCE, has_edited_share
 from ._subject import ATTACKED, ORIGINAL
 from ._trace import EFFECTS
@@ -50,6 +51,7 @@ def render_explanation(content: Record, verdict: str) -> str:
         ticks=[f"{25 * quarter * reach:g}" for quarter in range(5)],
         drift=list(_drift(inputs)) if content["task"] == IMAGES and ATTACKED in inputs else [],
         curve=_curve,
+        mark_hidden=mark_hidden,
     )
 
 
@@ -60,7 +62,7 @@ def _factors(layer: Record, effect: str) -> list[float]:
 
 def _full_shade(factors: Sequence[float]) -> float:
     """The least of some round factors that all but a fiftieth of the tokens stay within."""
-    sizes = sorted(max(factor, 1 / factor) for factor in factors)
+    sizes = sorted(max(factor, 1 / factor) for factor in factors) or [1]
     usual = sizes[len(sizes) * 49 // 50]
     return next((full for full in _FULL_SHADE_AT if full >= usual), _FULL_SHADE_AT[-1])
 
@@ -77,7 +79,8 @@ def _heat_map(input: Record, effect: str, full: float) -> Iterator[tuple[Record,
 
 def _reach(shares: Sequence[float]) -> float:
     """Where the axis ends, so that its quarters are round."""
-    return next((end for end in (0.02, 0.04, 0.08, 0.2, 0.4, 0.6, 0.8) if end >= max(shares)), 1)
+    most = max(shares, default=0)
+    return next((end for end in (0.02, 0.04, 0.08, 0.2, 0.4, 0.6, 0.8) if end >= most), 1)
 
 
 def _drift(inputs: Record) -> Iterator[tuple[Record, float, float]]:

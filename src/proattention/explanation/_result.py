@@ -9,6 +9,7 @@ from typing import Any
 from .._support.errors import InputError
 from .._support.files import Record, expanded, save_text
 from .._support.marks import mark_hidden
+from ._readings import in_words
 from ._subject import ORIGINAL
 
 FILE_NAME = "explanation.html"
@@ -74,6 +75,9 @@ class Explanation:
             marked = map(mark_hidden, input.get("texts", ()), originals)
             texts = " | ".join(" ".join(text.split()) for text in marked)
             lines.append(f"{name}: {texts}".rstrip())
+            for reading, original in zip(input.get("readings", ()), originals, strict=False):
+                lines.append(f"  read as: {' '.join(mark_hidden(reading['text']).split())}")
+                lines += [f"    {in_words(word, original)}" for word in reading["words"]]
             lines += [
                 f"  {model}: {answer['prediction']} ({answer['probability']:.1%})"
                 for model, answer in input["answers"].items()

@@ -62,6 +62,15 @@ def has_edited_share(inputs: Record) -> bool:
 
 
 def findings(inputs: Record) -> Iterator[str]:
+    if not inputs[ORIGINAL]["layers"]:
+        for name, input in inputs.items():
+            words = [word for reading in input["readings"] for word in reading["words"]]
+            changed = sum(word["changed"] for word in words)
+            yield (
+                f"In the {name} input, Repair reads {changed} word(s) as another, and mixes others "
+                f"into {len(words) - changed} more."
+            )
+        return
     for name, input in inputs.items():
         moved = fmean(layer["moved"]["in_all"] for layer in input["layers"])
         yield f"On the {name} input, the defence moves {moved:.1%} of the attention."

@@ -31,6 +31,7 @@ class Subject(Protocol):
     original: Any
     attacks: list[Any]  # each with a name
     warnings: list[str]
+    repair: Any  # if the model has it, words are shown in the place of layers
 
     def read(self, given: Any, name: str) -> Any:
         """An input as `logits` takes it. Raises if it cannot be shown beside the original."""

@@ -25,7 +25,10 @@ from .._support.kinds import TEXT
 from .._tasks.text.attacks import TextAttacks
 from .._tasks.text.executor import TextExecutor
 from ..attacks.text._words import Texts, compare
-from ..defences._target import Target
+from ..defences._repair.defence import Repair
+from ..defences._stack import is_disabled
+from ..defences._target import Target, wrapped
+from ._readings import as_read
 from ._subject import ATTACKED, MOST_TOKENS, ORIGINAL, SearchResult
 
 MOST_CHARACTERS = 100 * MOST_TOKENS  # a longer text is refused without being tokenised
@@ -40,13 +43,17 @@ class TextSubject:
         model, tokenizer = open_classifier(request.model, request.options.get("tokenizer"))
         if not tokenizer.is_fast:
             raise InputError("explain needs a fast tokenizer, which knows where each token stands")
-        attention_alone(request, held, model, TEXT, "explain")
+        stack = attention_alone(request, held, model, TEXT, "explain", (Repair,))
+        self.repair = next((each for each in stack if isinstance(each, Repair)), None)
+        attacks.adapt_to([stack], wanted=True)
         self.model, self.tokenizer, self.seed = model, tokenizer, request.seed
         names = model.config.id2label
         self.classes = [str(names[key]) for key in sorted(names, key=int)]
         batcher = Batcher(None, model.device)
         outputs = [[index] for index in range(len(names))]
         self.classifier = TextClassifier(model, tokenizer, outputs, batcher, None)
+        plain = Target(TEXT, model, self.classifier, len(names), tokenizer)
+        self.targets = {PLAIN: replace(plain, paused=True), ROBUST: wrapped(plain, stack)}
         self.original = self._within_limit(texts, "the example")
         self.attacks = attacks.configured(model.device)
         self.warnings = [
@@ -62,12 +69,11 @@ class TextSubject:
         return self._within_limit(texts, name)
 
     def logits(self, input: Texts) -> Tensor:
-        return torch.from_numpy(self.classifier([input])[0])
+        run = self.classifier if is_disabled(self.model) else self.targets[ROBUST]
+        return torch.from_numpy(run([input])[0])
 
     def search(self, label: int) -> list[SearchResult]:
-        defended = Target(TEXT, self.model, self.classifier)
-        targets = {PLAIN: replace(defended, paused=True), ROBUST: defended}
-        executor = TextExecutor(self.classes, targets, self.attacks, self.seed)
+        executor = TextExecutor(self.classes, self.targets, self.attacks, self.seed)
         (record,) = executor([Case(0, 1, self.original, label)], 1, Meter())
         attacks = {attack.name: attack.describe() for attack in self.attacks}
         return [
@@ -104,7 +110,9 @@ class TextSubject:
             any(part == own and max(start, first) < min(end, last) for own, first, last in spans)
             for _, part, start, end in tokens
         ]
+        repair = self.repair
         return {
+            **({"readings": [as_read(text, repair) for text in texts]} if repair else {}),
             "texts": list(texts),
             "pieces": [list(map(list, p)) for p in mark_edits(texts, edits, side, self.original)],
             "tokens": [token[0] for token in tokens],

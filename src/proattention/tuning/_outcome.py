@@ -14,6 +14,7 @@ from .._reports.sentences import sentence
 from .._reports.summary import HELPS, WEAK_ATTACKS, Summary
 from .._support.errors import warn
 from .._support.files import Record
+from ..defences._repair.defence import Repair
 
 FEW_ROWS = 100
 
@@ -47,19 +48,37 @@ class TunedConfig(Config):
         return f"<TunedConfig: {self.summary}>"
 
 
+class TunedRepair(Repair):
+    """A `Repair` with `helps`, `summary` and `report`, as in `TunedConfig`."""
+
+    helps: bool = False
+    summary: str = ""
+    report: Report | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Repair) and self.to_dict() == other.to_dict()
+
+    __hash__ = Repair.__hash__
+
+
 def conclude(
-    config: Config, tuning: Record, report: Report | None, network: nn.Module | None
-) -> TunedConfig:
-    settings = {each.name: getattr(config, each.name) for each in fields(Config)}
+    chosen: Config | Repair, tuning: Record, report: Report | None, network: nn.Module | None
+) -> TunedConfig | TunedRepair:
+    settings = {each.name: getattr(chosen, each.name) for each in fields(chosen)}
     if report is None:
         said = [*_cautions(tuning), Finding("not_measured" if tuning["chosen"] else "no_gain")]
-        return TunedConfig(**settings, summary=" ".join(map(sentence, said)), network=network)
-    helps = not _said(report, "caveats", "no_gain", "gain_unconfirmed")
-    summary = " ".join([report.headline, *_said(report, "findings", "clean_loss")])
-    return TunedConfig(**settings, helps=helps, summary=summary, report=report, network=network)
+        evidence: Record = {"summary": " ".join(map(sentence, said))}
+    else:
+        helps = not _said(report, "caveats", "no_gain", "gain_unconfirmed")
+        summary = " ".join([report.headline, *_said(report, "findings", "clean_loss")])
+        evidence = {"helps": helps, "summary": summary, "report": report}
+    if isinstance(chosen, Config):
+        return TunedConfig(**settings, **evidence, network=network)
+    vars(tuned := TunedRepair(**settings)).update(evidence)
+    return tuned
 
 
-def warn_about(tuned: TunedConfig) -> None:
+def warn_about(tuned: TunedConfig | TunedRepair) -> None:
     if tuned.report is None or not tuned.helps:
         warn(tuned.summary, UndefendedWarning)
         return

@@ -51,14 +51,14 @@ def score(inputs: Sequence[Texts], label: int) -> Asking[list[float]]:
     return margins(logits, torch.full((len(inputs),), label)).nan_to_num(-1e9).tolist()
 
 
-def rerun(attack: ConfiguredAttack, original: Texts, label: int, rng: Random) -> Asking[Explored]:
+def rerun(attack: ConfiguredAttack, case: Case, target: Target, rng: Random) -> Asking[Explored]:
     """An attack's own search, for one that has no edits to choose from."""
 
     def stop() -> Asking[bool]:
         yield from ()
         return False
 
-    runner = AttackRunner(attack, original, QueryCache(MODEL, label))
+    runner = AttackRunner(attack, case.input, QueryCache(MODEL, case.label, target=target))
     yield from runner.run(DIRECT, rng, stop)
     return FoundText(runner.best, {}), []
 
@@ -200,7 +200,7 @@ class PoolExecutor:
             mutations = search.mutations(entry.worst.candidate, entry.edits, rng)
             known |= {search.text(candidate): candidate for candidate in mutations}
         else:
-            found, _ = yield from rerun(self.attacks[entry.attack], case.input, case.label, rng)
+            found, _ = yield from rerun(self.attacks[entry.attack], case, self.target, rng)
             known[found.text] = found.candidate
         if self.attacker == WORST:
             known.setdefault(*entry.plain)
@@ -211,7 +211,7 @@ class PoolExecutor:
         rng = self._rng(case, attack)
         if self._has_space(attack):
             return self._edit_search(case, attack).explore(rng, push_on)
-        return rerun(self.attacks[attack], case.input, case.label, rng)
+        return rerun(self.attacks[attack], case, self.target, rng)
 
     def _has_space(self, attack: int) -> bool:
         """A blind attacker, or one short of queries, is not given a better search than its own."""

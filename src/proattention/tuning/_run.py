@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import torch
 
@@ -26,12 +27,18 @@ from .._support.errors import InputError
 from .._support.files import Record, write_json
 from .._support.kinds import GRAPHS, IMAGES, TEXT
 from .._tasks.registry import open_task, recognise
-from ..defences._registry import DefenceChoice
+from .._tasks.text.task import TextTask
+from ..defences._attention import ProAttention
+from ..defences._protocol import check_inputs
+from ..defences._registry import DefenceChoice, stack_from_json
+from ..defences._repair.defence import FILE_NAME as REPAIR_FILE
+from ..defences._repair.defence import Repair
 from . import _method
 from ._optimiser import Optimiser
-from ._outcome import TunedConfig, conclude, revise
+from ._outcome import TunedConfig, TunedRepair, conclude, revise
 from ._parameters import Parameters
 from ._problem import Goal, Problem, Setting
+from ._repair import RepairSearch
 from ._selection import Selection, import_optuna
 
 FORMAT = 1
@@ -76,7 +83,7 @@ class Folder:
 def open_folder(out: Path, identity: Record) -> Iterator[Folder]:
     """Whatever would stop the run at its end is refused now."""
     if not (out / WORK / CHOICE).exists():
-        for name in (FILE_NAME, RUN, RECORDS, UNITS, REPORT, PAGE, SPREADSHEET):
+        for name in (FILE_NAME, REPAIR_FILE, RUN, RECORDS, UNITS, REPORT, PAGE, SPREADSHEET):
             if (out / name).exists():
                 raise InputError(f"{out} already holds a {name}; choose another output folder")
     with claimed(out / WORK, identity):
@@ -88,47 +95,68 @@ def _check_format(path: Path, record: Record) -> None:
         raise InputError(f"{path} is in format {version}; this release resumes format {FORMAT}")
 
 
-def run(request: Request, goal: Goal, report: bool, ray: str | None, shown: bool) -> TunedConfig:
+def run(
+    request: Request, goal: Goal, report: bool, ray: str | None, shown: bool
+) -> TunedConfig | TunedRepair:
     kind = recognise(request.model, request.data, request.attacks)
     if kind not in PROBLEMS:
         raise InputError(
             "tune is for classifiers of texts, images and graphs, and cannot tune a model that "
             "generates text. Use evaluate to compare settings for it."
         )
-    import_optuna()
+    if not (repair := _repair_to_fit(request, goal, kind)):
+        import_optuna()
+        goal = replace(goal, parameters=_method.USUAL_PARAMETERS[kind])
     problem_type = pkgutil.resolve_name(f"{__package__}.{PROBLEMS[kind]}")
-    goal = replace(goal, parameters=_method.USUAL_PARAMETERS[kind])
-    request = replace(request, defence=DefenceChoice.of(PLAIN_ATTENTION))
+    request = replace(request, defence=DefenceChoice.of(repair or PLAIN_ATTENTION))
     request = problem_type.prepare(request, goal)
     setting = Setting(ray, Meter(), Progress(shown))
     with ExitStack() as tidy, torch.inference_mode(False):
         out = request.out or temporary_folder(tidy)
-        tuned = _run_in(out, replace(request, out=out), problem_type, goal, setting, report)
+        tuned = _run_in(out, replace(request, out=out), problem_type, repair, goal, setting, report)
         if tuned.report is not None:  # it reads its examples from there
             weakref.finalize(tuned.report, tidy.pop_all().close)
     return tuned
+
+
+def _repair_to_fit(request: Request, goal: Goal, kind: str) -> Repair | None:
+    stack = request.defence.resolve()
+    if stack == [ProAttention()]:
+        return None
+    if len(stack) != 1 or not isinstance(stack[0], Repair):
+        raise InputError("tune fits one defence: attention, with no settings, or repair")
+    check_inputs(stack, kind)
+    if goal.descent_steps:
+        raise InputError("repair is chosen and not fitted by descent, so give minutes instead")
+    return stack[0]
 
 
 def _run_in(
     out: Path,
     request: Request,
     problem_type: type[Problem],
+    repair: Repair | None,
     goal: Goal,
     setting: Setting,
     report: bool,
-) -> TunedConfig:
+) -> TunedConfig | TunedRepair:
     with ExitStack() as held:
         with open_task(request) as task:
             if not task.settings["attacks"]:
                 raise InputError("tuning needs an attack to tune against, so not 'none'")
-            problem = problem_type(task, goal, setting)
+            problem: Any = (
+                RepairSearch(cast(TextTask, task), repair, goal, setting) if repair
+                else problem_type(task, goal, setting)
+            )  # fmt: skip
             identity = {"command": "tune"} | task.identity | goal.to_dict()
             folder = held.enter_context(open_folder(out, identity))
-            choice = folder.choice() or _choose(problem, task, goal, setting, folder)
-            network, used = problem.network, problem.used
+            choose = _choose_repair if repair else _choose
+            choice = folder.choice() or choose(problem, task, goal, setting, folder)
+            network, used = None if repair else problem.network, problem.used
             del problem, task  # they hold copies of the model
-        config, tuning = Config.from_dict(choice["config"]), choice["tuning"]
-        config.save(out / FILE_NAME)
+        config: Any = stack_from_json([choice["config"]])[0] if repair else None
+        config, tuning = config or Config.from_dict(choice["config"]), choice["tuning"]
+        config.save(out)
         if not report:
             return conclude(config, tuning, None, network)
         setting.progress.say("Measuring the settings on the held-out rows, attacked anew.")
@@ -144,6 +172,16 @@ def _run_in(
             task.settings["tuning"] = tuning
             found = run_task(task, out, setting.ray, setting.progress, partial(revise, tuning))
         return conclude(config, tuning, found, network)
+
+
+def _choose_repair(
+    problem: Any, task: Task, goal: Goal, setting: Setting, folder: Folder
+) -> Record:
+    for note in _notes(task.notes, problem.counts):
+        setting.progress.say(sentence(note))
+    repair, tuning = problem.run(folder.state(), folder.keep)
+    folder.keep_choice(record := {"config": repair.to_dict(), "tuning": goal.to_dict() | tuning})
+    return record
 
 
 def _choose(problem: Problem, task: Task, goal: Goal, setting: Setting, folder: Folder) -> Record:

@@ -40,7 +40,7 @@ STALEST = 4  # batches' worth of entries, among which a batch of like length is 
 Finds = dict[int, list[Texts]]  # by the row's position
 
 
-def _wording(task: TextTask, position: int) -> tuple[str, ...]:
+def wording(task: TextTask, position: int) -> tuple[str, ...]:
     """The same for rows that differ only in case, spacing or punctuation."""
     texts = task.case(position).input
     return tuple(" ".join(WORD.findall(text.casefold())) or text for text in texts)
@@ -62,7 +62,7 @@ class TextProblem(Problem):
         target, attacks = Target(TEXT, self.model, self.classify), task.executor.attacks
         self.current = PoolExecutor(target, attacks, goal.attacker, goal.seed)
         self.plain = replace(self.current, target=replace(target, paused=True))
-        self.splits = split_rows(task, partial(_wording, task), goal.holdout, goal.seed)
+        self.splits = split_rows(task, partial(wording, task), goal.holdout, goal.seed)
         self.counts, self.used = self.splits.counts(), self.splits.used
         self._parts = [list(map(task.case, p)) for p in in_parts(self.splits.validation, PART)]
         self.parts = len(self._parts)
@@ -76,7 +76,7 @@ class TextProblem(Problem):
 
     @staticmethod
     def row_keys(task: TextTask) -> Iterator[Hashable]:
-        return map(partial(_wording, task), range(task.count))
+        return map(partial(wording, task), range(task.count))
 
     def calibrate(self) -> None:
         self.classify([self.task.case(each).input for each in self.splits.fit[:CALIBRATION_ROWS]])

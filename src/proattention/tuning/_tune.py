@@ -1,4 +1,4 @@
-"""`tune`: fit a few numbers for each head, so that the defence helps this model on this data."""
+"""`tune`: fit a defence's few numbers, so that it helps this model on this data."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence, Sized
@@ -11,7 +11,8 @@ from .._runs.request import read_request
 from .._support.errors import InputError
 from ..attacks._registry import AttackLike
 from ..attacks.text import Limits, Resources
-from ._outcome import TunedConfig, warn_about
+from ..defences._repair.defence import Repair
+from ._outcome import TunedConfig, TunedRepair, warn_about
 from ._problem import Goal
 
 USUAL_MINUTES = 15.0
@@ -22,6 +23,7 @@ def tune(
     data: Any,
     attacks: AttackLike | Iterable[AttackLike] | None = None,
     *,
+    defence: str | Repair | None = None,
     attacker: str = "worst",
     max_clean_loss: float = 1.0,
     minutes: float | None = None,
@@ -55,14 +57,16 @@ def tune(
     device: str | torch.device | None = None,
     ray: str | None = None,
     progress: bool = True,
-) -> TunedConfig:
+) -> TunedConfig | TunedRepair:
     """Fit the defence's settings to a classifier, and measure them on rows that they never saw.
 
     The weights stay frozen, and the model is handed back as it came: pass the result to
-    `robustify`. If nothing beats the plain model, the result is plain attention (0 steps).
+    `robustify`. If no attention beats the plain model, the result is plain attention (0 steps).
 
     Args:
         model, data, attacks: As in `evaluate`, for texts, images or a graph.
+        defence: "attention", the default, or for a text classifier "repair" or a `Repair` to start
+            from. Repair learns the words of your rows, and its odds are chosen.
         attacker: Whom to resist: "worst", "direct" or "transfer", as in `evaluate`'s report.
         max_clean_loss: The most clean accuracy to give up on the validation rows, in points.
         minutes: The time for fitting and choosing, 15 by default. The report comes on top.
@@ -71,13 +75,13 @@ def tune(
             By default 35% of the rows, and at most 300.
         limit: The most rows to use in all, drawn at random.
         seed: Decides the splits, the attacks and the search.
-        out: A folder for proattention.json and the report. The same call resumes there.
+        out: A folder for the settings and the report. The same call resumes there.
         report: False skips the closing report, and then nothing is measured.
 
     The other arguments are those of `evaluate`.
 
     Returns:
-        A `Config` that also has `helps`, `summary` and `report`.
+        A `Config` or a `Repair` that also has `helps`, `summary` and `report`.
 
     Raises:
         ValueError: For bad input, or a folder that holds a run with other settings.

@@ -14,6 +14,7 @@ from ..._support.checks import check_text
 from ..._support.errors import InputError
 from ...attacks._protocol import Attack, ConfiguredAttack
 from ...attacks.text import Limits, Recipe
+from ...attacks.text._any_typo import AnyTypo
 from ...attacks.text._charmer import Charmer
 from ...attacks.text._edits import Edit
 from ...attacks.text._recipe import configure
@@ -78,6 +79,10 @@ def attack_on_instruction(
     words: Sequence[str], attack: Recipe | Charmer | Attack, limits: Limits, library: Library
 ) -> ConfiguredAttack:
     """A text attack that leaves the label words and the slots as they are, and adds none."""
+    if isinstance(attack, AnyTypo):
+        raise InputError(
+            "any-typo follows a classifier's gradient; for a language model use charmer"
+        )
     longest_first = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
     kept = re.compile(rf"{_SLOT.pattern}|(?i:(?<!\w)(?:{longest_first})(?!\w))")
     if isinstance(attack, Recipe):

@@ -62,7 +62,7 @@ class Estimator:
                 self._readings[word] = self._read(word, edits)
             own, changes = self._readings[word], np.full(len(edits), math.inf)
             with torch.no_grad():
-                vectors = table(torch.from_numpy(own.tokens).to(self.target.model.device))
+                vectors = table(torch.from_numpy(own.tokens).to(self.target.run.model.device))
             effects = (vectors.float().cpu() @ gradients[word]).numpy()
             totals = np.add.reduceat(effects[own.columns] * own.weights, own.starts)
             changes[own.places] = np.nan_to_num(totals[1:] - totals[0])

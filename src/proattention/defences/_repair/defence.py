@@ -1,5 +1,6 @@
 """The settings of Repair, and the order of its steps."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +13,7 @@ from ..._models.mixing import REMEDY, check_mixable, is_mixable
 from ..._models.reading import Reading
 from ..._support.checks import check_choice, check_number, listed
 from ..._support.errors import InputError
-from ..._support.files import Record
+from ..._support.files import Record, expanded, read_json, save_text
 from ..._support.kinds import CHAT, TEXT
 from ...attacks.text._words import WORD, Texts
 from .._protocol import Defence
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from .disguises import Decoder
     from .words import WordReader
 
+FORMAT, FILE_NAME = 1, "repair.json"
 LEXICONS = ("english", "none")
 LEAST_COUNT = 2  # a word that a corpus has once may itself be a typo
 MOST_ODDS = 1000
@@ -83,12 +85,26 @@ class Repair(Defence):
     @classmethod
     def from_corpus(cls, texts: Iterable[str], **settings: Any) -> Self:
         """Also know each word that these clean texts have at least twice, at its frequency."""
-        counts = Counter(word for text in listed(texts) for word in WORD.findall(text.lower()))
-        total = counts.total()
-        shares = {w: n / total for w, n in counts.items() if n >= LEAST_COUNT and w.isalpha()}
-        if not shares:
+        if not (shares := corpus_shares(listed(texts))):
             raise InputError("the corpus has no word that occurs twice; give the texts themselves")
         return cls(words=shares | dict(_read_words(settings.pop("words", ()))), **settings)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the settings to a JSON file, or to repair.json inside an existing folder."""
+        content = json.dumps({"format": FORMAT} | self.to_dict(), ensure_ascii=False)
+        save_text(_file_at(path), content + "\n", "the settings")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file that `save` or `tune` wrote, or a folder that holds one."""
+        stored = read_json(source := _file_at(path))
+        if not isinstance(stored, dict) or stored.pop("name", None) != cls.name:
+            raise InputError(f"{source} does not hold settings of Repair")
+        if (version := stored.pop("format", None)) != FORMAT:
+            raise InputError(f"{source} is in format {version}; this release reads format {FORMAT}")
+        if unknown := sorted(stored.keys() - {each.name for each in fields(cls)}):
+            raise InputError(f"{source} has a setting that Repair lacks: {unknown[0]:.60}")
+        return cls(**stored)
 
     @property
     def covers(self) -> str:  # type: ignore[override]
@@ -175,6 +191,17 @@ def repair_for(model: Any, tokenizer: Any) -> Repair:
     return Repair(soft=is_mixable(model, tokenizer))
 
 
+def corpus_shares(texts: Iterable[str]) -> dict[str, float]:
+    counts = Counter(word for text in texts for word in WORD.findall(text.lower()))
+    total = counts.total()
+    return {w: n / total for w, n in counts.items() if n >= LEAST_COUNT and w.isalpha()}
+
+
+def _file_at(path: str | os.PathLike[str]) -> Path:
+    place = Path(expanded(path))
+    return place / FILE_NAME if place.is_dir() else place
+
+
 @lru_cache(maxsize=4)
 def _lexicon(name: str, words: Any, thesauri: Sequence[str], thesaurus: Any) -> Lexicon:
     return Lexicon(name == "english", dict(words), thesauri, thesaurus)
@@ -183,7 +210,7 @@ def _lexicon(name: str, words: Any, thesauri: Sequence[str], thesaurus: Any) -> 
 def _lines(path: Any, name: str) -> list[list[str]]:
     from ..._data.files import read_text  # which `import proattention` skips
 
-    if not (place := Path(path).expanduser()).is_file():
+    if not (place := Path(expanded(path))).is_file():
         raise InputError(f"{name} must be a collection or a file, and there is no file {path}")
     rows = (WORD.findall(line) for line in read_text(place).splitlines())
     return [row for row in rows if row]

@@ -41,7 +41,9 @@ _PLAIN = re.compile(
 )
 _SYMBOLS = "@$|<+#^\\\u20ac\u00a2\u00a3\u00a5\u00a7\u00a9"
 _MAY_SPELL = re.compile(rf"[^\W\d_]|[{re.escape(_SYMBOLS)}]|!.*\d")
-_NUMBER = re.compile(r"[-+#$<(\u20ac\u00a3\u00a5]? ?\d[-+\d.,:/*_ ]*[$+!)\u20ac\u00a2\u00a3\u00a5]?")
+_NUMBER = re.compile(
+    r"[-+#$<(\u20ac\u00a3\u00a5]? ?\d[-+\d.,:/*_ ]*[$+!)\u20ac\u00a2\u00a3\u00a5]?"
+)
 _BRACKET = re.compile(r"\((?=[^()]{1,200}(?<!\|)\))")
 _CLITIC = re.compile(r"\w+ (?:n't|'\w+)")  # as treebanks write them
 _SPELT_OUT = re.compile(r"[A-Za-z]([-._* ])(?:[A-Za-z]\1){2,30}[A-Za-z](?!\w)")
@@ -51,7 +53,9 @@ _MISPLACED = re.compile(r"[!(][^\W_]")  # brackets that close have been blanked
 _JOINT = re.compile(r"([-._* ])([-'\u2019])\1")  # as in w o r l d ' s
 _SUSPECT_LETTERS = re.compile(r"(.)\1\1|ph|rn|v")
 _TOKEN = re.compile(r"[^\W_]+(?:(?<=[nN])['\u2019][tT]\b)?|.", re.DOTALL)
-_GOES_ON = re.compile(r"(?<=[^\W_])|(?<=\d[.,])\d|(?<=[';\u2019])(?:[sdmt]|re|ve|ll)\s")
+_GOES_ON = re.compile(
+    r"(?<=[^\W_])|(?<=\d[.,])\d|(?<=[';\u2019])(?:[sdmt]|re|ve|ll)\s|(?<=\w ' )s\s"
+)
 _RUN = re.compile(r"(.)\1*", re.DOTALL | re.IGNORECASE)
 # Amounts, short codes and abbreviations.
 _AS_WRITTEN = re.compile(

@@ -39,7 +39,7 @@ def _entries(name: str) -> frozenset[str]:
 
 @cache
 def _thesaurus(name: str) -> dict[str, str]:
-    return dict(line.split(" ", 1) for line in bundled_lines(name))  # type: ignore[misc]
+    return dict(line.split(" ", 1) for line in bundled_lines(name))
 
 
 class Lexicon:
@@ -90,7 +90,7 @@ class Lexicon:
         return tuple(sorted({other for other, distance, _ in found if distance}))
 
     def _index(self, length: int) -> dict[str, list[str]]:
-        index = defaultdict(list, {"": []})
+        index = defaultdict[str, list[str]](list, {"": []})
         for word in self._words_by_length.get(length, ()):
             for key in _halves(word, length):
                 index[key].append(word)

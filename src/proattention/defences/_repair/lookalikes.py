@@ -12,7 +12,7 @@ from .lexicon import LONGEST, WORDS_KEPT, Lexicon, bundled_lines, cost_of
 from .scope import BLANK, blank_foreign, without_accents
 
 USUAL = cost_of(1e-7)
-MOST_SPELLINGS = 64
+MOST_SPELLINGS, MICRO = 64, "\u03bc"
 # Where a character passes for more than one letter.
 _ALSO = {"\u04cf": "li", "\u01c0": "li", "\u0406": "Il", "\u0399": "Il", "\u04c0": "Il"}
 
@@ -65,7 +65,8 @@ def _folds(text: str, start: int, end: int, is_foreign: bool, lexicon: Lexicon) 
         elif _OTHER_SCRIPT.search(word):
             is_alone = len(_OTHER_SCRIPT.findall(word)) == 1
             has_symbol = is_alone and _GREEK_SYMBOL.search(word)  # as in TNF-alpha
-            is_disguise = not has_symbol or _is_word(new, lexicon)
+            is_unit = len(word) == 2 and word[0] == MICRO
+            is_disguise = not is_unit and (not has_symbol or _is_word(new, lexicon))
         else:
             is_disguise = not _has_real_accents(word, new, is_foreign, lexicon)
         if is_disguise:

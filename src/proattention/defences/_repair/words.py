@@ -46,6 +46,7 @@ class WordReader:
     ) -> None:
         self.lexicon, self.costs, self.soft = lexicon, lexicon.costs, soft
         self.typo, self.synonym, self.keep = typo, synonym, keep
+        self.choices = lru_cache(WORDS_KEPT // 10)(self._choices)
         self._sources = lru_cache(WORDS_KEPT)(self._sources_of)
 
     def __call__(self, text: Reading) -> Reading:
@@ -70,7 +71,7 @@ class WordReader:
         read.mixtures = tuple(mixtures)
         return read
 
-    def choices(self, written: str, left: str, right: str) -> Choices:
+    def _choices(self, written: str, left: str, right: str) -> Choices:
         """`left` and `right` are the neighbouring words in lower case, or empty."""
         if not (sources := self._sources(written)):
             return ((written, 1.0),)

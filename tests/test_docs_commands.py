@@ -113,7 +113,8 @@ def test_commands_run(page, among_stand_ins, capsys, monkeypatch):
         for data in CLASSES.keys() & words:
             names["MODEL"] = f"for {data}"
         given = [names.get(word, word) for word in words]
-        given += " ".join(ADDED.get(word, "") for word in words).split()
+        if "--minutes" not in words:
+            given += " ".join(ADDED.get(word, "") for word in words).split()
         given += BRIEF.split() * (given[:2] == ["evaluate", "generator"])
         monkeypatch.setattr("sys.stdin", io.StringIO("Hello\n"))
         with pytest.raises(SystemExit) as stopped:

@@ -46,10 +46,11 @@ def test_the_short_command_prints_the_verdict_and_writes_the_report(run, tmp_pat
     assert status == 0
     assert report["headline"] in " ".join(out.split())
     assert "4 rows drawn at random" in err
+    rows = [a + kind for a in ("deepwordbug", "any-typo") for kind in ("", "/transfer", "/worst")]
     assert {(row["defence"], row["attack"], row["n"]) for row in report["results"]} == {
         (defence, attack, 4)
         for defence in ("plain", "robust")
-        for attack in ("clean", "deepwordbug", "deepwordbug/transfer", "worst")
+        for attack in ("clean", "worst", *rows)
     }
 
 
@@ -157,8 +158,9 @@ def test_the_demo_runs_a_real_model_on_the_bundled_reviews(run, tmp_path):
     status, out, _ = run("demo --limit 2 --out", tmp_path)
     report = pa.Report.load(tmp_path)
     assert status == 0
-    assert "In the worst case" in out
+    for said in ("ProAttention", "Repair's gain", "under any-typo", "Repair does not cover"):
+        assert said in out
     assert report.settings["data"]["rows"] == 300
     assert report.settings["defences"] == ["plain", "robust", "paper"]
-    assert "temperature by head" in report.settings["defence"]["summary"]
+    assert report.settings["defence"]["summary"].startswith("repair")
     assert report.accuracy("clean", "plain") > 0

@@ -52,8 +52,12 @@ def answers(pipeline, **options):
     """A random defence draws from torch's generator here, so that is seeded."""
     torch.manual_seed(0)
     if pipeline.task == "text-generation":
-        chat = [{"role": "user", "content": "Please name a colour of the sky at night."}]
-        prompts = ["Say a word about the river and the fields.", "zq]#x@ kj{{ ~v"]
+        chat = [{"role": "user", "content": "Please name a colour of the sky at n\u0456ght.\u200b"}]
+        prompts = [
+            "Say a word about the river and the fields.",
+            "zq]#x@ kj{{ ~v",
+            "Go \u043e\u200bn",
+        ]
         options |= {"max_new_tokens": 6, "do_sample": False}
         return [*pipeline(prompts, **options), pipeline(chat, **options)]
     if pipeline.task == "image-classification":

@@ -69,7 +69,7 @@ def test_batches_and_streams_are_defended_too(kind):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"defence": "nothing"}, "unknown defence 'nothing'; choose from attention"),
+        ({"defence": "nothing"}, "unknown defence 'nothing'; choose from repair, attention"),
         ({"defence": "sample-shielding:sample=3"}, "takes samples"),
         ({"defence": "sample-shielding:samples=many"}, "samples must be a whole number"),
         ({"defence": "sample-shielding:30"}, "NAME:KEY=VALUE"),
@@ -108,10 +108,10 @@ def test_a_defence_of_the_inputs_is_refused_where_calls_would_go_around_it():
     )
     with pytest.raises(ValueError, match="cannot serve a TokenClassificationPipeline"):
         pa.robustify(tag, defence="scrambled")
-    assert pa.status(pa.robustify(tag)).defences[0].name == "attention"
+    assert pa.status(pa.robustify(tag)).defences[0].name == "repair"
     with pytest.raises(ValueError, match="needs its limits"):
         pa.robustify(models.pipeline("chat"), defence="perplexity-filter")
-    with pytest.raises(ValueError, match="shows ProAttention alone"):
+    with pytest.raises(ValueError, match="shows ProAttention and Repair alone"):
         pa.explain(pa.robustify(classify, defence="scrambled"), "a great film")
 
 

@@ -136,7 +136,7 @@ def test_a_swap_is_labelled_and_a_saved_rival_is_not(tmp_path):
     assert report.to_dict()["latency_ms"].keys() == {"plain", "robust", "linear", folder}
     assert _rivals.rival_of(model) is None
     with pytest.raises(ValueError, match="as a --baseline"):
-        evaluate(model=folder)
+        evaluate(model=folder, defence="attention")
 
 
 @pytest.mark.parametrize(
@@ -167,6 +167,7 @@ def test_the_runs_own_model_cannot_pose_as_another():
 def test_random_defences_are_scored_both_ways_and_no_batch_or_pause_changes_a_draw(tmp_path):
     names = ["sample-shielding-30", "median-of-means"]
     options = {"baselines": names, "limits": Limits(max_words_changed=0.05, beam_queries=20)}
+    options["defence"] = "attention"
     report = evaluate(out=tmp_path, **options)
     records = list(report.examples())
     lines = (tmp_path / "examples.jsonl").read_text().splitlines(keepends=True)

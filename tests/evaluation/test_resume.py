@@ -72,7 +72,7 @@ def test_damaged_lines_are_run_again(tmp_path):
 
 
 def test_a_folder_made_with_other_settings_is_refused_and_left_alone(tmp_path):
-    evaluate(tmp_path)
+    evaluate(tmp_path, defence="attention")
     before = stored(tmp_path)
     retrained = fakes.classifier()
     with torch.no_grad():

@@ -15,7 +15,7 @@ from proattention.cli import _app
 
 LISTING = Path(__file__).with_name("interface.txt")
 # Users receive these and never build one, so how they are built is not promised.
-RESULTS = ("Report", "Explanation", "Result", "TunedConfig", "Word")
+RESULTS = ("Report", "Explanation", "Result", "TunedConfig", "TunedRepair", "Word")
 
 
 def current():

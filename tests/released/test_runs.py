@@ -96,7 +96,9 @@ def assert_same_training(old, new):
 
 @pytest.mark.parametrize("name", runs.EVALUATIONS)
 def test_an_evaluation_is_as_recorded(name, tmp_path):
-    runs.EVALUATIONS[name](out=tmp_path)
+    # This call names no defence. The default for a new run on text is no longer ProAttention.
+    named = {"defence": "attention"} if name == "text-pairs" else {}
+    runs.EVALUATIONS[name](out=tmp_path, **named)
     assert_same_evaluation(runs.RECORDED / name, tmp_path)
 
 

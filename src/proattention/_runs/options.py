@@ -258,7 +258,7 @@ GROUPS: dict[str, dict[str, Option]] = {
     },
     "Run": {
         "limit": _count("Use this many rows, drawn at random."),
-        "demo limit": _count("Use this many rows, drawn at random. Default: 30.", default=30),
+        "demo limit": _count("Use this many rows, drawn at random. Default: 22.", default=22),
         "seed": _count("Decides every random choice. Default: 0.", least=0, default=0),
         "out": Option(Path, "DIR", "Folder for the results. The same command resumes there."),
         "explain out": Option(

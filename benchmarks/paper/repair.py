@@ -10,8 +10,8 @@ from proattention.attacks.text import Limits
 from proattention.defences._stack import put_on
 
 from ..tuning.setups import LIMITS
-from . import rivals
-from .comparison import PLAIN, compare
+from . import rivals, show
+from .comparison import PLAIN, accuracy_of, compare, conditions, gain_of
 from .frame import Cell
 from .tasks import rows_of
 from .text_models import (

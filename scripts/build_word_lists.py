@@ -28,12 +28,19 @@ SPELLINGS, WORDNET = Path("/usr/share/dict/american-english-large"), Path("/usr/
 SPOKEN_SHARE, RARE, SPOKEN_FLOOR = 0.3, 1e-8, 50
 LANGUAGES, FOREIGN_WORDS = ("de", "es", "fr", "it", "nl", "pt"), 3000
 ENGLISH = regex.compile(r"[a-z]+(?:'[a-z]+)?")
-# Words of chats and reviews that both lists lack, and that would pass for typos.
+# Informal and recent words that the lists may lack, and that would pass for typos.
 INFORMAL = """
-    afaik app apps asap bday bff brb btw coz cuz cya dunno emoji fav fave fml ftw fyi gonna gotta
-    gtfo haha hahaha hehe hes idk ikr im imho imo irl ive jk kinda lmao lmfao lol luv meh meme
-    memes msg noir noob nsfw ok omfg omg pic pics pls plz ppl rofl selfie shes smh sms sorta stfu
-    tbh thats theres tho thru thx tldr ttyl tv txt ugh ur vs wanna wat whats wifi wtf yay yep yup
+    admin afaik api apis app apps asap backend bae bday bff bitcoin blog blogger blogs brb bro bruh
+    btw chatbot chatbots config configs covid coz cringey crypto cuz cya dataset datasets dev devs
+    dunno ebook ebooks emoji emojis fav fave fml frontend ftw fyi gamer gamers gif gifs gonna gotta
+    gtfo haha hahaha hashtag hashtags hehe hes idk ikr im imho imo inbox irl ive jk kinda
+    livestream lmao lmfao login logins logout lol luv meds meh meme memes msg noir noob npm nsfw
+    numpy offline ok omfg omg onboard onboarding online paywall pic pics playlist playlists pls plz
+    podcast podcasts ppl rebase reimagine repo repos retweet rofl saas scam scammer scammy selfie
+    selfies shes signup simp sis smartphone smartphones smh sms sorta spam spammer spammy stan
+    startup startups stfu sus tbh texted texting thats theres tho thru thx timeframe tldr ttyl tv
+    tweet tweeted tweets txt ugh unfollow ur url urls username usernames vape vaped vapes vaping
+    vibe vibes vibing vlog vlogger vlogs vs wanna wat whats wifi wtf yay yeet yep yup
 """
 INFORMAL_SHARE = 3e-6
 # Letters that people use for Latin ones, and that Unicode's list leaves out or maps elsewhere.

@@ -1,9 +1,11 @@
 """Repair before each kind of tokenizer, head and library."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import numpy as np
 import pytest
+import torch
 import transformers
 
 import proattention as pa
@@ -78,6 +80,48 @@ def test_a_model_that_cannot_take_mixtures_says_so():
         pa.robustify(classify, defence="repair")
     assert "soft=False" in pa.status(pa.robustify(classify)).summary
     assert classify(ATTACKED) == classify(CLEAN)
+
+
+def test_a_second_text_given_by_keyword_is_repaired():
+    classify = pa.robustify(classifier())
+    assert classify(["good"], text_pair=ATTACKED) == classify(
+        [{"text": "good", "text_pair": CLEAN}]
+    )
+
+
+def test_a_data_set_is_read_to_its_length():
+    class Endless(torch.utils.data.Dataset):
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return ATTACKED
+
+    classify = pa.robustify(classifier())
+    assert len(results := classify(Endless())) == 3
+    assert list(islice(results, 5)) == classify([CLEAN] * 3)
+
+
+def test_a_model_that_is_wrapped_afterwards_is_still_repaired():
+    classify = pa.robustify(classifier(), defence=pa.Repair(soft=False))
+    expected = scores(classify([CLEAN]))
+    classify.model = torch.compile(classify.model, backend="eager")
+    assert scores(classify([ATTACKED])) == pytest.approx(expected)
+
+
+def test_in_a_stack_it_still_reads_every_message():
+    generate = pa.robustify(
+        contract.pipeline("chat"), defence=["repair", "perplexity-filter:mean=1e9,window=1e9"]
+    )
+    seen = []
+    generate.model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, ids: seen.append(ids[0])
+    )
+    turns = [("user", "b\u200bad"), ("assistant", "ok"), ("user", "w\u200bar")]
+    generate([{"role": role, "content": text} for role, text in turns], max_new_tokens=1)
+    prompt = generate.tokenizer.decode(seen[-1][0])
+    assert "bad" in prompt
+    assert "war" in prompt
 
 
 def test_threads_get_their_own_mixtures():

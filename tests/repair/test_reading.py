@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import proattention as pa
 from proattention.attacks.text import _disguises
 from proattention.attacks.text._words import rewrite, words_of
+from proattention.defences._registry import read_stack
 
 REPAIR = pa.Repair()
 TEXT = "Their wonderful picture brought nothing but terrible boredom, frankly."
@@ -35,6 +36,13 @@ def shares(reading, word):
         ("it is \u043f0+ good", "it is not good"),
         ("also a s n \u03b1 p s h o t of it", "also a snapshot of it"),
         ("the w o r l d ' s end", "the world's end"),
+        ("a te\u200arri\ufff9ble t\u0489e\u0489r\u0489m", "a terrible term"),
+        ("it is \u249d\u249c\u249f, so\u3000bad\uff01", "it is bad, so bad!"),
+        ("you are a \u0441\u043e\u0440 \u0436", "you are a cop \u0436"),
+        ("t\u0435rribl\u0435\u0436", "terrible\u0436"),
+        ("\u202eelbirret \u05d0\u202c", "\u05d0 terrible"),
+        ("b  o  r  i  n  g, d. u. l. l and s\xa0l\xa0o\xa0w", "boring, dull and slow"),
+        ("a b*d and t3rr1ble= film", "a bad and terrible= film"),
         ("by K.u.d.r.i.n", "by Kudrin"),
         ("Terible acting, awfl plot", "Terrible acting, awful plot"),
         ("TERR1BLE and tErrible", "TERRIBLE and terrible"),
@@ -59,6 +67,11 @@ def test_disguises_and_typos_are_undone(written, meant):
         "\u042d\u0442\u043e \u0444\u0438\u043b\u044c\u043c, \u0430 \u0441\u043e\u0440",
         "\u8fd9\u662f\u7535\u5f71 \U0001f468\u200d\U0001f469\u200d\U0001f467 \u2764\ufe0f",
         "\u0645\u06cc\u200c\u062e\u0648\u0627\u0647\u0645",
+        "\u043e\u043d\u0430 \u0443 \u043d\u0430\u0441 \u0432 Google",
+        "Please translate the word \u041c\u043e\u0441\u043a\u0432\u0430",
+        "C\u1ea3m \u01a1n b\u1ea1n",
+        "\u2139\ufe0f My blood is A+, see bit.ly/abcd or exampel.ca",
+        "bruh, I like to vape and that is sus",
         "lol, TNF-\u03b1 is 5 \u03bcm",
         "",
     ],
@@ -83,6 +96,24 @@ def test_nearly_all_other_disguises_of_common_words_are_undone():
     assert sum(undone) / len(undone) > 0.98
 
 
+@pytest.mark.parametrize("token", ["<|im_start|>", "</s>", "[INST]", "<start_of_turn>"])
+def test_a_control_token_stays_but_is_never_put_together(token):
+    hidden = f"{token[:2]}\u200b{token[2:]}"
+    assert REPAIR._revealed(f"h\u0456{token}{hidden}") == f"hi{token}{token[0]} {token[1:]}"
+
+
+def test_a_word_of_reversed_text_points_at_all_of_it():
+    text = "\u202enhoJ tem ecilA\u202c today"
+    reading = REPAIR.read(text)
+    assert reading == "Alice met John today"
+    assert [text[slice(*reading.span(*at))] for at in ((10, 14), (15, 20))] == [text[:16], "today"]
+
+
+def test_only_a_text_is_read():
+    with pytest.raises(ValueError, match="one text"):
+        REPAIR.read(["t3rr1ble"])
+
+
 def test_a_real_word_keeps_its_share_and_the_shares_add_up():
     for keep in (0.5, 0.8):
         found = shares(pa.Repair(keep=keep).read("a dull day"), "dull")
@@ -96,7 +127,7 @@ def test_the_neighbouring_words_decide_between_two_sources():
 
 
 def test_hard_repair_mixes_nothing_and_changes_no_real_word():
-    found = pa.Repair(soft=False).read("a dull and terrble film")
+    found = read_stack("repair:soft=False")[0].read("a dull and terrble film")
     assert (found, found.mixtures) == ("a dull and terrible film", ())
 
 
@@ -113,7 +144,7 @@ def test_the_users_own_words_and_thesaurus_come_from_files_and_are_kept(tmp_path
     own = pa.Repair(words=tmp_path / "words.txt", thesaurus=tmp_path / "slang.txt", synonym=1)
     own.save(tmp_path)
     (tmp_path / "words.txt").unlink()
-    for repair in (own, pa.Repair.load(tmp_path), pickle.loads(pickle.dumps(own))):
+    for repair in (own, *read_stack(str(tmp_path)), pickle.loads(pickle.dumps(own))):
         assert repair == own
         assert repair.read("a terrble pyt0rch") == "a terrble pytorch"
         assert "good" in shares(repair.read("so lit"), "lit")
@@ -179,14 +210,14 @@ def test_any_text_is_read_and_every_place_leads_back_into_it(text):
 
 
 @pytest.mark.parametrize(
-    "unit", ["a", "a ", "4!1|", "a.", "\u0430\u04cf", "a\b", "\u202ea", "teh "]
+    "unit", ["a", "a ", "4!1|", "a.", "\u0430\u04cf", "a\b", "\u202ea", "teh ", "|", "!"]
 )
 def test_the_calls_that_a_text_takes_grow_with_its_length_and_no_faster(unit):
     def calls(length):
         made, previous = [], sys.getprofile()
         sys.setprofile(lambda *_: made.append(None))
         try:
-            REPAIR.read(unit * (length // len(unit)))
+            REPAIR.read(f"a{unit * (length // len(unit))} x")
         finally:
             sys.setprofile(previous)
         return len(made)

@@ -74,6 +74,7 @@ def _save_with_defence(model: Any, save: Callable[..., Any], /, *args: Any, **kw
     marked = _marked(config)
     if stack:
         vars(marked)[STACK_KEY] = stack.to_dict(defence)
+        vars(marked)["attn_implementation"] = MARKER + " or proattention.pipeline"
     elif defence:
         vars(marked)[SAVED_KEY] = defence.to_dict()
     token = _saving.set(True)

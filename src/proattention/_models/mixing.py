@@ -164,7 +164,10 @@ def mixing(model: Any, ids: Any, mixtures: Tensor | None) -> Iterator[None]:
     with changing_embeddings(model, mix):
         yield
     if not done:
-        raise InputError(f"{type(model).__name__} went around its input embeddings.")
+        raise InputError(
+            f"{type(model).__name__} went around its input embeddings, as a compiled model may. "
+            + REMEDY
+        )
 
 
 def is_mixable(model: Any, tokenizer: Any) -> bool:
@@ -178,7 +181,9 @@ def is_mixable(model: Any, tokenizer: Any) -> bool:
 def check_mixable(model: Any, tokenizer: Any) -> None:
     """Raise unless mixtures can reach this model. It is tried once, on one word."""
     if not (getattr(tokenizer, "is_fast", False) and hasattr(tokenizer, "backend_tokenizer")):
-        raise InputError("its tokenizer is not a fast one, which knows where each token stands.")
+        raise InputError(
+            "its tokenizer is not a fast one, which knows where each token stands. " + REMEDY
+        )
     if model in _mixable:
         return
     inputs = tokenizer("a", return_tensors="pt").to(model.device)
@@ -191,5 +196,5 @@ def check_mixable(model: Any, tokenizer: Any) -> None:
         ):
             model(**inputs)
     except (NotImplementedError, AttributeError) as error:
-        raise InputError("it has no table of token embeddings.") from error
+        raise InputError("it has no table of token embeddings. " + REMEDY) from error
     _mixable.add(model)

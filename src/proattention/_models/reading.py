@@ -11,6 +11,7 @@ class Edit(NamedTuple):
     start: int
     end: int
     new: str
+    in_order: bool = True  # if not, each part of `new` stands for all that it replaces
 
 
 class Mixture(NamedTuple):
@@ -35,6 +36,8 @@ class _Moves(NamedTuple):
         edit, start, end = self.edits[index], self.starts[index], self.ends[index]
         if place >= end:
             return edit.end + place - end
+        if not edit.in_order:
+            return edit.end if is_end else edit.start
         return min(edit.start + place - start, edit.end - (not is_end))
 
 
@@ -53,7 +56,7 @@ class Reading(str):
     def edited(self, edits: Iterable[Edit]) -> Self:
         """A copy with these edits, which are in order and do not overlap. It has no mixtures."""
         made, parts, starts, ends, done, length = list(edits), [], [], [], 0, 0
-        for start, end, new in made:
+        for start, end, new, _ in made:
             parts += [self[done:start], new]
             starts.append(length + start - done)
             ends.append(length := starts[-1] + len(new))

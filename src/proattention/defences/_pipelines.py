@@ -2,8 +2,8 @@
 
 import copy
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -147,10 +147,27 @@ def _get_iterator(pipeline: Any, inputs: Any, workers: int, size: int, *paramete
     if (repair := _only_repair(wrappers)) and _kind_of(pipeline) != TEXT:
         twin = hosts.repairing_copy(pipeline, repair)
         return type(twin).get_iterator(twin, inputs, workers, size, *parameters)
-    call, waiting = _Call(pipeline, wrappers, size, *parameters), iter(inputs)
+    call = _Call(pipeline, wrappers, size, *parameters)
+    is_indexed = isinstance(inputs, Sized) and hasattr(inputs, "__getitem__")
+    waiting = (inputs[index] for index in range(len(inputs))) if is_indexed else iter(inputs)
     answer = {TEXT: call.texts, IMAGES: call.images, CHAT: call.chats}[str(_kind_of(pipeline))]
     outputs = chain.from_iterable(map(answer, iter(lambda: list(islice(waiting, size)), [])))
-    return (pipeline.postprocess(output, **call.after) for output in outputs)
+    results = (pipeline.postprocess(output, **call.after) for output in outputs)
+    return _Counted(results, len(inputs)) if is_indexed else results
+
+
+@dataclass(frozen=True)
+class _Counted:
+    """Results that come one by one, and have the length of their data set."""
+
+    results: Iterator[Any]
+    count: int
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.results
+
+    def __len__(self) -> int:
+        return self.count
 
 
 @dataclass(frozen=True)
@@ -171,6 +188,11 @@ class _Call:
             outputs = self._plainly(items, hosts.mixing_copy if mixes else copy.copy)
             return torch.cat([each["logits"] for each in outputs]).float().numpy()
 
+        if "text_pair" in self.before:  # it would reach the tokenizer undefended
+            before = dict(self.before)
+            second = before.pop("text_pair")
+            pairs = [{"text": _texts(item)[0], "text_pair": second} for item in batch]
+            return replace(self, before=before).texts(pairs)
         found = self._defended(TEXT, logits, list(map(_texts, batch)))
         return [{"logits": torch.from_numpy(row)[None]} for row in found]
 
@@ -197,8 +219,12 @@ class _Call:
         if last["role"] != "user" or not isinstance(last["content"], str):
             raise InputError("a defended conversation must end with a text from the user")
 
+        earlier = list(turns or ())[:-1]
+        for repair in (each for each in self.wrappers if isinstance(each, Repair)):
+            earlier = hosts.revealed(repair, earlier)
+
         def ask(message: str) -> Any:
-            return type(prompt)([*turns[:-1], last | {"content": message}]) if turns else message
+            return type(prompt)([*earlier, last | {"content": message}]) if turns else message
 
         def replies(messages: Sequence[str]) -> list[str]:
             outputs = self._plainly(list(map(ask, messages)))

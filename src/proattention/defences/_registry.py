@@ -18,6 +18,7 @@ from .._support.errors import InputError
 from ._attention import ProAttention, SwappedAttention, named_attention
 from ._guards import PerplexityFilter, SmoothLLM
 from ._protocol import Defence, overrides
+from ._repair.defence import FILE_NAME as REPAIR_FILE
 from ._repair.defence import Repair
 from ._scrambled import Scrambled
 from ._shielding import SampleShielding
@@ -106,13 +107,14 @@ def _read_defence(given: Any) -> Defence:
 
 
 def _names_a_file(given: str) -> bool:
-    return given.endswith(".json") and given.partition(":")[0].strip() not in DEFENCES
+    is_file = given.endswith(".json") or os.path.isfile(f"{given}/{REPAIR_FILE}")  # noqa: PTH113
+    return is_file and given.partition(":")[0].strip() not in DEFENCES
 
 
 def _value(text: str) -> Any:
     """A number, true or false where it reads as one, and otherwise the text."""
     try:
-        return json.loads(text)
+        return json.loads(text.lower() if text in ("True", "False") else text)
     except (ValueError, RecursionError):
         return text
 

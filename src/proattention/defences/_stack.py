@@ -59,7 +59,9 @@ def defences_of(model: nn.Module) -> list[Defence]:
 
 
 def active_wrappers(model: nn.Module) -> tuple[Defence, ...]:
-    stack = vars(model).get(STACK_ATTRIBUTE)
+    # The model may since have been wrapped, as torch.compile does.
+    stacks = (vars(module).get(STACK_ATTRIBUTE) for module in model.modules())
+    stack = next(filter(None, stacks), None)
     return wrappers_in(stack.defences) if stack and not stack.pauses else ()
 
 

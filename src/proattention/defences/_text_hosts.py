@@ -82,18 +82,20 @@ def _postprocess(postprocess: Any, outputs: Any, **options: Any) -> Any:
     return results
 
 
-def _prompt(preprocess: Any, repair: Repair, prompt: Any, **options: Any) -> Any:
-    def revealed(given: Any) -> Any:
-        if isinstance(given, dict):
-            return given | {key: revealed(given[key]) for key in ("content", "text") & given.keys()}
-        if isinstance(given, list):
-            return list(map(revealed, given))
-        return str(repair._revealed(given)) if isinstance(given, str) else given
+def revealed(repair: Repair, given: Any) -> Any:
+    """A prompt or a list of messages, after the step for characters."""
+    if isinstance(given, dict):
+        texts = ("content", "text") & given.keys()
+        return given | {key: revealed(repair, given[key]) for key in texts}
+    if isinstance(given, list):
+        return [revealed(repair, each) for each in given]
+    return str(repair._revealed(given)) if isinstance(given, str) else given
 
+
+def _prompt(preprocess: Any, repair: Repair, prompt: Any, **options: Any) -> Any:
     turns = getattr(prompt, "messages", None)
-    found = preprocess(
-        type(prompt)(revealed(list(turns))) if turns else revealed(prompt), **options
-    )
+    shown = type(prompt)(revealed(repair, list(turns))) if turns else revealed(repair, prompt)
+    found = preprocess(shown, **options)
     found["prompt_text"] = prompt
     return found
 

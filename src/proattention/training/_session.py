@@ -21,6 +21,7 @@ from .._support.errors import InputError
 from .._support.files import Record
 from .._support.kinds import TEXT
 from .._support.seeds import derive_seed
+from ..defences._protocol import wrappers_in
 from ..defences._stack import defences_of, put_on
 from ._folder import check_free, open_folder, read_state, write_result
 from ._models import source_of
@@ -127,6 +128,8 @@ def _notes(run: TrainingRun, settings: Record, bf16: bool) -> Iterator[str]:
     yield f"Method: {', '.join([settings['method'], *options, *attacks])}"
     defended = defences_of(model := run.data.model)
     yield f"Defence: {describe_defence(model)[0]['summary'] if defended else 'none'}"
+    for each in wrappers_in(defended):
+        yield f"{each.name} is saved with the model, but is off for training and held-out rows"
     if settings["attention"]:
         yield f"Attention: {title_of(settings['attention'])}"
     precision = "bf16" if bf16 else "fp32"

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ..._models.mixing import REMEDY, check_mixable, is_mixable
+from ..._models.mixing import check_mixable, is_mixable
 from ..._models.reading import Reading
 from ..._support.checks import check_choice, check_number, listed
 from ..._support.errors import InputError
@@ -108,6 +108,8 @@ class Repair(Defence):
 
     @property
     def covers(self) -> str:  # type: ignore[override]
+        if self.lexicon == "none" and not self.words:
+            return "hidden and look-alike characters"
         parts = ["leetspeak, spaced and stretched letters"]
         parts += ["one typo in a word"] * bool(self.typo)
         parts += ["in part, the synonyms in its thesauri"] * bool(self.synonym)
@@ -127,6 +129,8 @@ class Repair(Defence):
 
     def read(self, text: str) -> Reading:
         """The repaired text. Its `span(start, end)` gives a part's place in the text as given."""
+        if not isinstance(text, str):
+            raise InputError(f"repair reads one text; got {text!r:.60}")
         return self._word_reader(self._undisguised(text))
 
     def defend(self, inputs: Any, target: Target) -> Any:
@@ -141,17 +145,18 @@ class Repair(Defence):
             try:
                 check_mixable(target.model, target.tokenizer)
             except InputError as error:
-                raise InputError(f"repair cannot serve this model: {error} {REMEDY}") from error
+                raise InputError(f"repair cannot serve this model: {error}") from error
         return self
 
     def _run(self, run: Any, inputs: Sequence[Texts]) -> Any:
         return run([tuple(self._word_reader(Reading(text)) for text in texts) for texts in inputs])
 
     def _revealed(self, text: str) -> Reading:
-        from .hidden import reveal  # their patterns take long to compile
+        from .hidden import reveal, without_new_markup  # their patterns take long to compile
         from .lookalikes import fold
 
-        return fold(reveal(Reading(text), self._word_reader.lexicon), self._word_reader.lexicon)
+        lexicon = self._word_reader.lexicon
+        return without_new_markup(fold(reveal(Reading(text), lexicon), lexicon), text)
 
     def _undisguised(self, text: str) -> Reading:
         return self._decoder(self._revealed(text))

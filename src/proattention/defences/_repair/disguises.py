@@ -33,6 +33,7 @@ PUNCTUATION, SYMBOL, HIDDEN_NAME = 4.0, 7.5, 16.0
 FIRST_SIGN, FURTHER_SIGN, STRETCH, SPACED, SPLIT = 4.0, 0.3, 3.0, 2.0, 7.0
 VERY_COMMON = cost_of(5e-4)  # only such words are looked for in one or two letters
 SHORTEST_NAME = 4  # letters; codes and amounts would spell the shorter ones by chance
+MOST_STATES = 600  # in the search for one word, which signs such as | would make explode
 LONGEST_KEPT = 100  # characters of a stretch of text whose result is cached
 
 _CHUNK = re.compile(r"\S+")
@@ -45,8 +46,13 @@ _NUMBER = re.compile(
     r"[-+#$<(\u20ac\u00a3\u00a5]? ?\d[-+\d.,:/*_ ]*[$+!)\u20ac\u00a2\u00a3\u00a5]?"
 )
 _BRACKET = re.compile(r"\((?=[^()]{1,200}(?<!\|)\))")
+_STARRED = re.compile(r"(?<=[A-Za-z])\*[A-Za-z]")  # as in b*d
+_RULE = re.compile(r"([^\w\s])\1{9,}")  # a line of one sign
 _CLITIC = re.compile(r"\w+ (?:n't|'\w+)")  # as treebanks write them
 _SPELT_OUT = re.compile(r"[A-Za-z]([-._* ])(?:[A-Za-z]\1){2,30}[A-Za-z](?!\w)")
+_WIDELY_SPACED = re.compile(
+    r"(?<![\w.])[A-Za-z](\s{2,4}|[\t\n]| ?[-.,_*] )(?:[A-Za-z]\1){2,30}[A-Za-z](?!\w)"
+)
 _STRETCHED = re.compile(r"([a-wyz])\1{3,}", re.IGNORECASE)
 _POSSESSIVE = re.compile(r"(?<=[A-Za-z ]['\u2019])(?:[5$]|s{3,})(?![^\s.,!?])")
 _MISPLACED = re.compile(r"[!(][^\W_]")  # brackets that close have been blanked
@@ -54,7 +60,7 @@ _JOINT = re.compile(r"([-._* ])([-'\u2019])\1")  # as in w o r l d ' s
 _SUSPECT_LETTERS = re.compile(r"(.)\1\1|ph|rn|v")
 _TOKEN = re.compile(r"[^\W_]+(?:(?<=[nN])['\u2019][tT]\b)?|.", re.DOTALL)
 _GOES_ON = re.compile(
-    r"(?<=[^\W_])|(?<=\d[.,])\d|(?<=[';\u2019])(?:[sdmt]|re|ve|ll)\s|(?<=\w ' )s\s"
+    r"(?<=[^\W_])|(?<=\d[.,])\d|(?<=[';\u2019])(?:[sdmt]|re|ve|ll)\s|(?<=\w ' )s\s|(?<=\|)\|"
 )
 _RUN = re.compile(r"(.)\1*", re.DOTALL | re.IGNORECASE)
 # Amounts, short codes and abbreviations.
@@ -62,7 +68,7 @@ _AS_WRITTEN = re.compile(
     r"""(?<![^\s"'(/-])(?: [$\u20ac\u00a3\u00a5]?\d[\d.,]{0,20}
         (?i:(?<=1)st|(?<=2)nd|(?<=3)rd|th|(?<=\d\d)s|k|bn|[kmgt]b
         |[ap]m|[kmc]?[gml]|x|p|h|hrs?|mins?|ish)
-    | [A-Z]{1,2}\d{1,4} | (?:[A-Z]\.){1,2}[A-Z]\.? | [a-z]\.[a-z]\.
+    | [A-Z]{1,2}\d{1,4} | [A-DO]B?\+ | (?:[A-Z]\.){1,2}[A-Z]\.? | [a-z]\.[a-z]\.
     )(?![^-\s,:;?)'".!]|[.!][^-\s.!"')]|-\w(?!\w\w))""",
     re.VERBOSE,
 )
@@ -75,16 +81,23 @@ class Decoder:
         self._remembered = lru_cache(WORDS_KEPT // 10)(self._decode)
 
     def __call__(self, text: Reading) -> Reading:
+        text = text.edited(self._widely_spaced(text))
         if not any(self._stretches(plain := skeleton(text))):
             return text
         shown = blank_foreign(blank_verbatim(text), self.lexicon, by_unknown_words=False)
         shown = "".join(BLANK if a == BLANK else b for a, b in zip(shown, plain, strict=True))
-        shown = _BRACKET.sub(BLANK, _AS_WRITTEN.sub(lambda match: BLANK * len(match[0]), shown))
+        for kept in (_AS_WRITTEN, _BRACKET, _RULE):
+            shown = kept.sub(lambda match: BLANK * len(match[0]), shown)
         edits = []
         for start, end in self._stretches(shown):
             decode = self._remembered if end - start <= LONGEST_KEPT else self._decode
-            edits += [Edit(start + a, start + b, new) for a, b, new in decode(shown[start:end])]
+            edits += [Edit(start + a, start + b, new) for a, b, new, _ in decode(shown[start:end])]
         return text.edited(edits)
+
+    def _widely_spaced(self, text: str) -> Iterator[Edit]:
+        for match in _WIDELY_SPACED.finditer(text):
+            if (word := match[0].replace(match[1], "")).lower() in self.costs:
+                yield Edit(*match.span(), word)
 
     def _stretches(self, text: str) -> Iterator[tuple[int, int]]:
         """Each run of suspects, with the lone characters around it and one more chunk a side."""
@@ -188,12 +201,14 @@ class Decoder:
         # A state: the place, the letters so far, the signs read as letters, the separator in use,
         # whether two letters stood with none between them, and the cost of stretches.
         waiting = [(start, "", 0, "", False, 0.0)]
-        while waiting:
+        for _ in range(MOST_STATES):
+            if not waiting:
+                return
             place, word, signs, separator, touching, stretch = waiting.pop()
             if (signs or separator or stretch) and (cost := self._targets.get(word)):
                 cost += stretch + FIRST_SIGN * bool(signs) + FURTHER_SIGN * signs
                 cost += (SPLIT if touching else SPACED) if separator else 0
-                is_letter = touching and separator in _SIGNS  # as the + in s+ale is
+                is_letter = touching and separator in ("+", "|")  # as the + in s+ale is
                 if not is_letter and self._is_believable(text[start:place], word, separator):
                     yield place, cost, _in_case_of(text[start:place], word)
             after = [(place, separator, bool(word) or touching)]
@@ -209,6 +224,8 @@ class Decoder:
     def _is_believable(self, written: str, word: str, separator: str) -> bool:
         if len(word) < 3 and self._targets[word] > VERY_COMMON:
             return False
+        if word not in self.costs and separator == " " and len(written.split()) == 2:
+            return False  # two words would often spell a rare name
         if len(set(written.lower())) == 1 or not _MAY_SPELL.search(written):
             return False  # such as www
         if _NUMBER.fullmatch(written) or _CLITIC.fullmatch(written):
@@ -237,6 +254,8 @@ def _letters_at(text: str, at: int, run_ends: list[int]) -> Iterator[tuple[int, 
         return
     char = text[at].lower()
     found = [(s, letter, True) for s, letter in _SIGNS.get(char, ()) if text.startswith(s, at)]
+    if _STARRED.match(text, at):
+        yield from ((at + 1, vowel, True, SPLIT - FIRST_SIGN) for vowel in "aeiou")
     for sign, letter, is_sign in [(char, char, False), *found]:
         yield at + len(sign), letter, is_sign, 0
         if len(sign) == 1 and run_ends[at] - at > 2:

@@ -20,6 +20,20 @@ _DIRECTION = regex.compile(rf"[{OPENING}{PDF}{PDI}\n\r\x1c-\x1e\x85\u2029]")
 _RIGHT_TO_LEFT = regex.compile(r"[[\p{Bidi_Class=R}\p{Bidi_Class=AL}]--\p{DI}]", regex.V1)
 _CHUNK = regex.compile(r"(?:\S| (?=[\x08\x7f]))+")
 _LETTERS = regex.compile(r"\p{L}+")
+_LATIN = regex.compile(r"\p{Latin}")
+# After a Latin letter: other scripts' marks, formatting and hair spaces. Also the top of any pile.
+_NO_PART_OF_A_WORD = regex.compile(
+    r"(?<=\p{Latin}\p{M}{0,8})(?:[\p{M}--\p{Inherited}]+|[\p{Cf}\u200a]+(?=\p{Latin}))"
+    r"|(?<=\p{M}{8})[\p{M}&&\p{Inherited}]+",
+    regex.V1,
+)
+# Letters in brackets, and wide or odd punctuation and spaces among Latin letters.
+_WIDE = regex.compile(
+    r"[\u249c-\u24b5\U0001f110-\U0001f129]"
+    r"|(?<=\p{Latin}\W{0,3})[[\uff01-\uff5b\p{Zs}]--[\w ]](?=\W{0,3}(?:\p{Latin}|$))",
+    regex.V1,
+)
+_MARKUP = regex.compile(r"<[|\uff5c][^\s<>]{1,60}[|\uff5c]>|</?\w{1,40}>|\[/?[A-Z_]{3,40}\]")
 _UNSEEN = regex.compile(r"[\p{DI}\p{Cc}\p{Cs}--[\s\x1c-\x1f]]+", regex.V1)
 # Emoji, and the scripts whose spelling has joiners, direction marks or variation selectors.
 _NEEDS_THEM = regex.compile(
@@ -28,6 +42,7 @@ _NEEDS_THEM = regex.compile(
     r"[\p{Common}&&\p{Alphabetic}]]]",
     regex.V1,
 )
+_EMOJI_FORM = regex.compile(r"\ufe0f\u20e3|(?<=(?<!\p{L})\p{Extended_Pictographic})\ufe0f(?!\p{L})")
 _ORDINARY = regex.compile(
     r"(?<=\U0001f3f4)[\U000e0030-\U000e007a]{2,6}\U000e007f"  # the flag of a region
     rf"|[\p{{Variation_Selector}}\u200b-\u200f\u061c\u180e{OPENING}{PDF}{PDI}]{{1,2}}"
@@ -39,7 +54,24 @@ def reveal(text: Reading, lexicon: Lexicon) -> Reading:
         return text
     if any(char in text for char in ERASING):
         text = text.edited(_deletions(text, lexicon))
-    return (text := text.edited(_reorderings(text))).edited(_unseen(text))
+    text = (text := text.edited(_reorderings(text))).edited(_unseen(text))
+    text = text.edited(Edit(m.start(), m.end(), "") for m in _NO_PART_OF_A_WORD.finditer(text))
+    return text.edited(Edit(m.start(), m.end(), _narrow(m[0])) for m in _WIDE.finditer(text))
+
+
+def without_new_markup(text: Reading, original: str) -> Reading:
+    """Break each control token that repair has put together, such as a chat's <|im_start|>.
+
+    A filter that ran before it could not have seen that token.
+    """
+    if text == original:
+        return text
+    new = (m for m in _MARKUP.finditer(text) if original[slice(*text.span(*m.span()))] != m[0])
+    return text.edited(Edit(match.start() + 1, match.start() + 1, " ") for match in new)
+
+
+def _narrow(char: str) -> str:
+    return unicodedata.normalize("NFKC", char).strip("()") or unicodedata.normalize("NFKC", char)
 
 
 def _deletions(text: str, lexicon: Lexicon) -> Iterator[Edit]:
@@ -71,8 +103,9 @@ def _reorderings(text: str) -> Iterator[Edit]:
         if was_open and not open_ones:
             end = match.end() if char in (PDF, PDI) else match.start()
             stretch = text[start:end]
-            if not _RIGHT_TO_LEFT.search(stretch):
-                yield Edit(start, end, _as_shown(stretch))
+            is_forced = RLO in stretch and _LATIN.search(stretch)
+            if is_forced or not _RIGHT_TO_LEFT.search(stretch):
+                yield Edit(start, end, _as_shown(stretch), in_order=RLO not in stretch)
 
 
 def _follow(open_ones: list[str], char: str) -> None:
@@ -115,9 +148,9 @@ def _as_shown(stretch: str) -> str:
 def _unseen(text: str) -> Iterator[Edit]:
     for match in _UNSEEN.finditer(text):
         start, end = match.span()
-        is_keycap = text[start : end + 1] == "\ufe0f\u20e3"
+        is_emoji = _EMOJI_FORM.match(text, start)
         opens_script = match[0][-1] in OPENING + "\u200f" and _RIGHT_TO_LEFT.match(text, end)
-        if is_keycap or opens_script or (start and _NEEDS_THEM.match(text, start - 1)):
+        if is_emoji or opens_script or (start and _NEEDS_THEM.match(text, start - 1)):
             ordinary = _ORDINARY.match(text, start, end)
             start = ordinary.end() if ordinary else start
         if start < end:

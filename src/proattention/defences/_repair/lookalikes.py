@@ -1,6 +1,7 @@
 """Undo letters that only look like Latin ones, and marks that are piled on letters."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import islice, product
@@ -12,7 +13,7 @@ from .lexicon import LONGEST, WORDS_KEPT, Lexicon, bundled_lines, cost_of
 from .scope import BLANK, blank_foreign, without_accents
 
 USUAL = cost_of(1e-7)
-MOST_SPELLINGS, MICRO = 64, "\u03bc"
+MOST_SPELLINGS, MICRO, AS_EMOJI = 64, "\u03bc", "\ufe0f"
 # Where a character passes for more than one letter.
 _ALSO = {"\u04cf": "li", "\u01c0": "li", "\u0406": "Il", "\u0399": "Il", "\u04c0": "Il"}
 
@@ -21,6 +22,9 @@ _SENTENCE = regex.compile(r"(?:[^.!?\n]|[.!?](?=\S))+")
 _OTHER_SCRIPT = regex.compile(r"[\p{L}--[\p{Latin}\p{Common}]]", regex.V1)
 _LATIN = regex.compile(r"[\p{Latin}[\p{Common}&&\p{Alphabetic}]]", regex.V1)
 _GREEK_SYMBOL = regex.compile(r"^[\u03b1-\u03be\u03c0-\u03c9]|[\u03b1-\u03be\u03c0-\u03c9]$")
+_WHOLLY_OTHER = regex.compile(
+    rf"(?<![^\s\"'(]){_OTHER_SCRIPT.pattern}{{2,}}+(?![^\s.,:;?\"')])", regex.V1
+)
 _MARKS = regex.compile(r"[\p{M}&&\p{Inherited}--[\u20e3\ufe0f]]+", regex.V1)
 _STRAY_MARKS = regex.compile(rf"(?<=[ -/:-@\[-`{{-~]){_MARKS.pattern}", regex.V1)
 _PHONETIC = regex.compile(r"[\u0260-\u02af\u1d00-\u1dbf\ua720-\ua7ff]")  # and small capitals
@@ -45,23 +49,20 @@ def fold(text: Reading, lexicon: Lexicon) -> Reading:
 
 
 def _folds(text: str, start: int, end: int, is_foreign: bool, lexicon: Lexicon) -> Iterator[Edit]:
-    words = [match for match in _WORD.finditer(text, start, end) if not match[0].isascii()]
-    folded = [_in_latin(match[0], lexicon) for match in words]
-    has_latin = _LATIN.search(text, start, end)
-    # One word that cannot pass for a Latin one shows that the others of its script are real.
-    real = {
-        _script(match[0])
-        for match, new in zip(words, folded, strict=True)
-        if not _LATIN.search(match[0]) and not (new and (has_latin or _is_word(new, lexicon)))
-    }
-    for match, new in zip(words, folded, strict=True):
+    every = list(_WORD.finditer(text, start, end))
+    words = [(match, _in_latin(match[0], lexicon)) for match in every if not match[0].isascii()]
+    others = [(match[0], new) for match, new in words if not _LATIN.search(match[0])]
+    with_latin = sum(bool(_LATIN.search(match[0])) for match in every)
+    real = set() if with_latin > len(others) else _real_scripts(others, lexicon)
+    for match, new in words:
         word = match[0]
-        if new is None or new == word:
+        if new is None or new == word or word[1:] == AS_EMOJI:
             continue
         if not _LATIN.search(word):
             is_symbol = len(word) <= 2 and _GREEK_SYMBOL.match(word)
-            may_be_real = _script(word) in real or (not has_latin and len(word) < 4)
-            is_disguise = not (is_symbol or may_be_real) or word.isdecimal()
+            may_be_real = _script(word) in real or (not with_latin and len(word) < 4)
+            passes = _is_word(new, lexicon) or word.isupper() or len(set(map(_script, word))) > 1
+            is_disguise = (passes and not (is_symbol or may_be_real)) or word.isdecimal()
         elif _OTHER_SCRIPT.search(word):
             is_alone = len(_OTHER_SCRIPT.findall(word)) == 1
             has_symbol = is_alone and _GREEK_SYMBOL.search(word)  # as in TNF-alpha
@@ -70,7 +71,16 @@ def _folds(text: str, start: int, end: int, is_foreign: bool, lexicon: Lexicon) 
         else:
             is_disguise = not _has_real_accents(word, new, is_foreign, lexicon)
         if is_disguise:
-            yield Edit(*match.span(), new)
+            yield Edit(match.start(), match.end(), new)
+
+
+def _real_scripts(words: list[tuple[str, str | None]], lexicon: Lexicon) -> set[str]:
+    """Those in which a third of the words, as written and in Latin letters, pass for no word."""
+    votes = Counter[str]()
+    for word, new in words:
+        if new is None or len(word) > 1:
+            votes[_script(word)] += -1 if new and _is_word(new, lexicon) else 2
+    return {script for script, vote in votes.items() if vote >= 0}
 
 
 def skeleton(text: str) -> str:
@@ -80,9 +90,8 @@ def skeleton(text: str) -> str:
     """
     if text.isascii():
         return text
-    words = [word for word in _WORD.findall(text) if not _LATIN.search(word)]
-    has_latin = _LATIN.search(text)
-    real = {_script(word) for word in words if not (has_latin and all(map(_letters_for, word)))}
+    words = _WHOLLY_OTHER if _LATIN.search(text) else _WORD
+    real = set(map(_script, words.findall(text)))
 
     def shown(match: regex.Match[str]) -> str:
         word = match[0]
@@ -124,10 +133,12 @@ def _has_real_accents(word: str, bare: str, is_foreign: bool, lexicon: Lexicon) 
 
 
 def _in_latin(word: str, lexicon: Lexicon) -> str | None:
-    """The likeliest plain spelling, or None if one of its letters passes for no Latin one."""
+    """The likeliest plain spelling, or None if its letters do not pass for Latin ones."""
     letters = [_letters_for(char) for char in _MARKS.sub("", word)]
     if not all(letters):
-        return None
+        if 2 * len(_LATIN.findall(word)) <= len(letters):
+            return None
+        letters = [_letters_for(char) or (char,) for char in _MARKS.sub("", word)]
     most = MOST_SPELLINGS if len(letters) <= LONGEST else 1
     spellings = map("".join, islice(product(*letters), most))
     return min(spellings, key=lambda each: lexicon.costs.get(each.lower(), 100))

@@ -8,18 +8,21 @@ from .lexicon import LONGEST, Lexicon, cost_of
 
 COMMON = cost_of(1e-5)
 BLANK = "\0"  # stands for each character that is left alone
-_SUFFIXES = "com|org|net|edu|gov|io|ai|co|uk|de|py|js|ts|md|txt|csv|json|html?|pdf|png|jpg|exe"
+_SUFFIXES = "com|org|net|edu|gov|io|ai|co|uk|de|ca|fr|ru|jp|cn|au|nl|xyz|info|app|dev|biz"
+_SUFFIXES += "|py|js|ts|md|txt|csv|json|html?|pdf|png|jpg|exe"
 # Each starts only at the start of a run, or is bounded, so that time is linear in the text.
 _VERBATIM = re.compile(
     rf"""```.{{0,5000}}?``` | (?<!`)`[^`\n]{{1,200}}`(?!`)
     | \[[A-Z]{{3,4}}\] | </?[a-z]{{1,12}}>
     | (?<!\S)(?=\S*?(?: :// | www\. | \w@[\w-]{{1,63}}\.[a-z]{{2}} | \w\w\.(?:{_SUFFIXES})\b
-        | \w= | \w\w\(\w{{0,40}}\)[;.,]?(?!\S) | [{{}}] | \w::\w
+        | \w\.[a-z]{{2,6}}/\w | \w=[\w"'] | \w\w\(\w{{0,40}}\)[;.,]?(?!\S)
+        | [{{}}] | \w::\w
         | (?<![\w|\\])[/\\]\w{{2,40}}[/\\]\w
     ))\S+""",
     re.VERBOSE | re.DOTALL,
 )
 _MAY_BE_VERBATIM = re.compile(r"[`\[<@={}/\\]|\w[.(:]\S")
+_VIETNAMESE = re.compile("[\u01a1\u01b0\u1ea3-\u1eb7\u1ebf-\u1ec9\u1ecf-\u1ee3\u1ee7-\u1ef1]")
 _SENTENCE = re.compile(r"(?:[^.!?\n]|[.!?](?=\S))+")
 _LATIN_WORD = re.compile(
     r"(?<![^\s\"'(\u00a1\u00bf\u00ab])[a-zA-Z\u00c0-\u024f\u1e00-\u1eff]{2,}+\b"
@@ -63,7 +66,7 @@ def _votes(words: list[str], lexicon: Lexicon, by_unknown_words: bool) -> Iterat
     """Above 0 for another language. A word that may be a typo of a common one says little."""
     for written in words:
         word = written.lower()
-        listed = word in lexicon.foreign
+        listed = word in lexicon.foreign or bool(_VIETNAMESE.search(word))
         if not listed and (len(word) > LONGEST or not written.islower()):
             continue
         bare = without_accents(word)

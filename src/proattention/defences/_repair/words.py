@@ -162,4 +162,4 @@ def _as_spelt(written: str) -> str:
 
 
 def _beside(word: re.Match[str], gap: str) -> str:
-    return word[0].lower() if gap.isspace() else ""
+    return word[0].lower() if gap.isspace() and len(word[0]) <= LONGEST else ""

@@ -41,6 +41,7 @@ class Attack(NamedTuple):
     title: str
     settings: tuple[str, ...] = (SYNONYMS, DEFAULT)
     limits: Limits | None = None
+    rows: int = 200  # at the quick size
 
 
 ATTACKS = {
@@ -49,8 +50,8 @@ ATTACKS = {
     "any-typo": Attack("`any-typo`, 15% of the words"),
     "textfooler": Attack("`textfooler`, 8 neighbours a word", (SYNONYMS,)),
     "pwws": Attack("`pwws`", (SYNONYMS, WITHHELD)),
-    "bert-attack": Attack("`bert-attack`, 200 queries", (SYNONYMS,), Limits(max_queries=200)),
-    "charmer": Attack("`charmer`, 300 queries", (SYNONYMS,), Limits(max_queries=300)),
+    "bert-attack": Attack("`bert-attack`, 200 queries", (SYNONYMS,), Limits(max_queries=200), 60),
+    "charmer": Attack("`charmer`, 300 queries", (SYNONYMS,), Limits(max_queries=300), 100),
 }
 RIVALS = {
     PLAIN: "Plain", "corrector": "A spelling corrector, `Repair(soft=False)`",
@@ -76,8 +77,9 @@ def compared(job, task, rows, attack, settings, limits=None):
 
 
 def measure_attack(job, task, attack):
-    rows = rows_of(job, task).test[: job.pick(2, 200, 1000)]
-    return compared(job, task, rows, attack, *ATTACKS[attack][1:])
+    _, settings, limits, count = ATTACKS[attack]
+    rows = rows_of(job, task).test[: job.pick(2, count, 1000)]
+    return compared(job, task, rows, attack, settings, limits)
 
 
 def measure_clean(job, task):
@@ -96,7 +98,7 @@ def measure_rivals(job, attack):
         "repair-mcp": [pa.Repair(), PAPERS_MCP], "hotflip": hotflip(),
         "hotflip-repair": hotflip(pa.Repair()),
     }  # fmt: skip
-    rows = rows_of(job, rivals.TASK).test[: job.pick(2, 100, 1000)]
+    rows = rows_of(job, rivals.TASK).test[: job.pick(2, 60, 1000)]
     control, defence = rivals.trained_further(job, 0, PLAIN), (DEFAULT, pa.Repair())
     return compare(job, control, rows, attack, baselines, LIMITS, defence=defence)
 

@@ -41,7 +41,6 @@ class Attack(NamedTuple):
     title: str
     settings: tuple[str, ...] = (SYNONYMS, DEFAULT)
     limits: Limits | None = None
-    rows: int = 200  # at the quick size
 
 
 ATTACKS = {
@@ -50,8 +49,8 @@ ATTACKS = {
     "any-typo": Attack("`any-typo`, 15% of the words"),
     "textfooler": Attack("`textfooler`, 8 neighbours a word", (SYNONYMS,)),
     "pwws": Attack("`pwws`", (SYNONYMS, WITHHELD)),
-    "bert-attack": Attack("`bert-attack`, 200 queries", (SYNONYMS,), Limits(max_queries=200), 60),
-    "charmer": Attack("`charmer`, 300 queries", (SYNONYMS,), Limits(max_queries=300), 100),
+    "bert-attack": Attack("`bert-attack`, 200 queries", (SYNONYMS,), Limits(max_queries=200)),
+    "charmer": Attack("`charmer`, 300 queries", (SYNONYMS,), Limits(max_queries=300)),
 }
 RIVALS = {
     PLAIN: "Plain", "corrector": "A spelling corrector, `Repair(soft=False)`",
@@ -77,8 +76,8 @@ def compared(job, task, rows, attack, settings, limits=None):
 
 
 def measure_attack(job, task, attack):
-    _, settings, limits, count = ATTACKS[attack]
-    rows = rows_of(job, task).test[: job.pick(2, count, 1000)]
+    _, settings, limits = ATTACKS[attack]
+    rows = rows_of(job, task).test[: job.pick(2, 200, 1000)]
     return compared(job, task, rows, attack, settings, limits)
 
 

@@ -9,6 +9,7 @@ import transformers
 from torch import nn
 
 import proattention as pa
+from proattention._models import precision
 from proattention._models.batching import Batcher
 from proattention._runs.progress import Progress
 from proattention._runs.task import Meter
@@ -52,7 +53,7 @@ def test_the_saved_settings_are_the_fitted_ones(parameters):
 
 
 def test_bfloat16_spares_the_logits_and_the_users_model(monkeypatch):
-    monkeypatch.setattr(_passes, "has_fast_bfloat16", lambda device: True)
+    monkeypatch.setattr(precision, "has_fast_bfloat16", lambda device: True)
     model, x = nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 256)), torch.randn(4, 256)
     exact, working = copy.deepcopy(model)(x), _passes.working_copy(model)
     assert 0 < (working(x) - exact).abs().max() < 0.02

@@ -9,10 +9,13 @@ import typer
 from rich.console import RenderableType
 from rich.table import Table
 
+from .._loading.models import open_classifier
+from .._models.precision import with_bfloat16_products
 from .._penalties import MCP
 from .._reports.metrics import worst_of
 from .._reports.records import PLAIN, ROBUST, attempts_of
 from .._reports.terminal import STYLES, new_table, with_interval
+from .._support.devices import choose_device
 from .._support.marks import mark_hidden
 from .._support.printing import plain_text
 from ..attacks.text import Limits
@@ -62,8 +65,13 @@ def demo(
     else:
         typer.echo(INTRODUCTION, err=True)
         with resumable(out):
-            rival = {PAPER: MCP(gamma=4)}
-            report = run(MODEL, bundled / "reviews.tsv", [*ATTACKS], baselines=rival, limits=LIMITS)
+            model, tokenizer = open_classifier(MODEL, None)
+            if choose_device(given.get("device")).type == "cpu":  # where float32 takes minutes
+                model = with_bfloat16_products(model)
+            report = run(
+                model, bundled / "reviews.tsv", [*ATTACKS], tokenizer=tokenizer,
+                baselines={PAPER: MCP(gamma=4)}, limits=LIMITS,
+            )  # fmt: skip
         for part in _story(report):
             open_console().print(part, soft_wrap=True)
         show_files(out)
@@ -77,7 +85,9 @@ def _story(report: Report) -> Iterator[RenderableType]:
             yield plain_text(verdict["sentence"], STYLES.get(verdict["verdict"], ""))
     yield plain_text(f"\nRepair does not cover {Repair().does_not_cover}.", "yellow")
     yield plain_text(
-        "any-typo is that attacker. To be quick, the demo gives each search few tries.\n"
+        "any-typo is that attacker. To be quick, the demo gives it few tries, so its row is "
+        "optimistic: with more tries, on film reviews, it left Repair almost no gain. "
+        "docs/repair.md has those figures.\n"
     )
 
 

@@ -124,7 +124,8 @@ class Repair(Defence):
         synonyms = "synonyms that it does not list" if self.synonym else "synonyms"
         return (
             f"{synonyms}, rewording, added words, or what passes for a name, a number, code or "
-            "another language; an attacker who knows it and picks the worst typos still usually wins"
+            "another language; an attacker who knows it and picks the worst typos still "
+            "usually wins"
         )
 
     def read(self, text: str) -> Reading:

@@ -88,6 +88,7 @@ def test_every_view_has_both_breakdowns(tmp_path):
     for key in ("clean", "worst", "typos/worst"):
         right = 4 * report.recall("negative", key) + 3 * report.recall("positive", key)
         assert right == pytest.approx(7 * report.accuracy(key))
+    assert report.recall("NEGATIVE", "clean") == report.recall("negative", "clean")
     first = report.to_dict()["recall"][0]
     assert (first["n"], first["low"], first["high"]) == (4, *wilson(4, 4))
     assert all(part in str(report) for part in ("leet worst", "leet alone", "Recall by class"))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .._data.label_map import class_key
 from .._support.errors import InputError
 from .._support.files import Record, expanded
 from .budgets import parse_budgets
@@ -93,7 +94,10 @@ class Report:
     def recall(self, label: str, attack: str = WORST, defence: str = ROBUST) -> float:
         """The share of one class's texts that are right, under "clean", "worst" or "NAME/worst"."""
         every = self._content.get("recall", [])
-        if rows := [row for row in every if row["label"] == str(label)]:
+        rows = [row for row in every if row["label"] == str(label)]
+        # The data may spell a class otherwise than the model does.
+        rows = rows or [row for row in every if class_key(row["label"]) == class_key(str(label))]
+        if rows:
             return _find(rows, self._row(attack), defence, None)["recall"]
         labels = ", ".join(dict.fromkeys(row["label"] for row in every))
         there = f"the classes are {labels:.300}" if every else "this report gives none by class"

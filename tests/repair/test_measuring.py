@@ -97,6 +97,17 @@ def test_explain_shows_what_each_word_was_read_as(tmp_path):
     assert "U+0456" in page
 
 
+def test_explain_blames_repair_for_a_changed_answer_only_if_it_has_the_label():
+    plain, defended = classifier(), pa.robustify(classifier())
+    disguised = [" ".join(".".join(word) for word in text.split()) for text in SENTENCES]
+    repaired = labelled(defended, disguised)
+    text, label = next(row for row in labelled(plain, disguised) if row not in repaired)
+    (warning,) = pa.explain(defended, text, attacks="none").warnings
+    assert "give the label" in warning
+    (warning,) = pa.explain(defended, text, attacks="none", label=label).warnings
+    assert "turns the answer wrong" in warning
+
+
 def test_explain_attacks_repair_with_the_attack_that_knows_it():
     found = pa.explain(classifier(), SENTENCES[0], defence="repair", limits=FEW)
     assert found.to_dict()["attacked_by"] == ["deepwordbug", "any-typo"]

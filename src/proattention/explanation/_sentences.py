@@ -91,8 +91,13 @@ def findings(inputs: Record) -> Iterator[str]:
 def warnings(content: Record) -> Iterator[str]:
     inputs = content["inputs"]
     right = right_on(inputs[ORIGINAL])
-    if right == [PLAIN]:
+    if right == [PLAIN] and content["label_given"]:
         yield "The defence turns the answer wrong with no attack at all."
+    elif right == [PLAIN]:  # an example that is already disguised may have fooled the plain model
+        yield (
+            "The two models disagree on the example itself. With no label, the plain model's "
+            "answer counts as the right one, so give the label if that answer is wrong."
+        )
     withstood = [
         model for model in right if model in right_on(inputs.get(ATTACKED, inputs[ORIGINAL]))
     ]

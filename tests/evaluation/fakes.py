@@ -60,6 +60,8 @@ def bert_config(**changes):
 def _trained():
     from transformers import BertForSequenceClassification
 
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # the weights would otherwise depend on how the tests were started
     torch.manual_seed(0)
     rng = Random(0)
     model = BertForSequenceClassification(bert_config(initializer_range=0.1)).eval()
@@ -74,6 +76,7 @@ def _trained():
         optimiser.zero_grad()
         (logits[:, 1] - logits[:, 0] - wanted / 2).square().mean().backward()
         optimiser.step()
+    torch.set_num_threads(threads)
     return model
 
 

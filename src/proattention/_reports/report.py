@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .._data.label_map import class_key
 from .._support.errors import InputError
 from .._support.files import Record, expanded
 from .budgets import parse_budgets
@@ -93,6 +92,8 @@ class Report:
 
     def recall(self, label: str, attack: str = WORST, defence: str = ROBUST) -> float:
         """The share of one class's texts that are right, under "clean", "worst" or "NAME/worst"."""
+        from .._data.label_map import class_key  # the table readers are slow to import
+
         every = self._content.get("recall", [])
         rows = [row for row in every if row["label"] == str(label)]
         # The data may spell a class otherwise than the model does.

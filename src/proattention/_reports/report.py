@@ -92,15 +92,14 @@ class Report:
 
     def recall(self, label: str, attack: str = WORST, defence: str = ROBUST) -> float:
         """The share of one class's texts that are right, under "clean", "worst" or "NAME/worst"."""
-        from .._data.label_map import class_key  # the table readers are slow to import
+        from .._data.label_map import find_class  # the table readers are slow to import
 
         every = self._content.get("recall", [])
-        rows = [row for row in every if row["label"] == str(label)]
-        # The data may spell a class otherwise than the model does.
-        rows = rows or [row for row in every if class_key(row["label"]) == class_key(str(label))]
-        if rows:
+        classes = list(dict.fromkeys(row["label"] for row in every))
+        if (found := find_class(str(label), classes)) is not None:
+            rows = [row for row in every if row["label"] == classes[found]]
             return _find(rows, self._row(attack), defence, None)["recall"]
-        labels = ", ".join(dict.fromkeys(row["label"] for row in every))
+        labels = ", ".join(classes)
         there = f"the classes are {labels:.300}" if every else "this report gives none by class"
         raise InputError(f"no recall for {label!r}; {there}")
 

@@ -95,3 +95,11 @@ def test_a_users_model_and_bad_input(tmp_path, capsys):
     ]:
         assert bench(*arguments) == 2
         assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_dense_baseline_keeps_half_precision(dtype):
+    tensors = [x.to(dtype) for x in random_qkv()]
+    expected = pa.attention(*tensors, penalty="huber")
+    found = dense_attention(*tensors, Settings("huber"))
+    torch.testing.assert_close(found, expected, atol=0.05, rtol=0.05)

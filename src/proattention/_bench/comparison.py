@@ -116,6 +116,7 @@ def measure(
         runs |= {f"{kind} {steps}": run for steps, run in by_steps.items()}
     timed = {name: as_graph(run) for name, run in runs.items()} if graphs else runs
     seconds = time_in_turns(timed, device, rounds) if rounds else {}
+    backend = workload.backend()  # now, since a later call outside the graph may get another
     del timed  # graphs hold their memory
     baseline = min(workload.baselines, key=lambda name: statistics.median(seconds.get(name, [0])))
     compared = [baseline, *(name for name in runs if name not in workload.baselines)]
@@ -124,7 +125,7 @@ def measure(
     milliseconds = 1000 * statistics.median(seconds[baseline]) if rounds else None
     return [
         BenchRow(
-            suite, work, steps, workload.backend(), baseline, milliseconds,
+            suite, work, steps, backend, baseline, milliseconds,
             ratios.get(f"robust {steps}"), ratios.get(f"dense {steps}"),
             mib[baseline], mib[f"robust {steps}"], mib.get(f"dense {steps}"),
         )

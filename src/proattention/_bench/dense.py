@@ -39,7 +39,7 @@ def dense_attention(
 
 
 def dense_mean(weights: Tensor, value: Tensor, settings: Settings) -> Tensor:
-    table = coefficient_table(settings.coefficients, value)
+    table = coefficient_table(settings.coefficients, value).to(value.dtype)
     centre = weights @ value
     for _ in range(settings.steps):
         distance = torch.cdist(centre, value, compute_mode="use_mm_for_euclid_dist")

@@ -39,9 +39,9 @@ def jobs(
             yield job(str(shape), build, graphs=like.is_cuda and suite != "memory")
         return
     for model in plan.models:
-        build = partial(model_workload, model, settings, like)
-        yield job(str(model), build)
+        yield job(str(model), partial(model_workload, model, settings, like))
         if like.is_cuda and model.model_type is not None and not model.decode:
+            build = partial(model_workload, model, settings, like, masked=True)
             yield job(f"{model}, CUDA graph", build, graphs=True)
 
 

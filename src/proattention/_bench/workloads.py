@@ -11,7 +11,9 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from .._ops.functional import attention, attention_with
+from .._ops.call import make_call
+from .._ops.dispatch import choose
+from .._ops.functional import attention
 from .._robustify import robustify
 from .._settings import Settings
 from .._support.errors import InputError
@@ -41,8 +43,9 @@ def operator_workload(
         return (lambda: torch.autograd.grad(forward(), inputs, seed)) if backward else forward
 
     def backend() -> str:
-        query, key, value = (x[:1, :, :16] for x in inputs)
-        return attention_with(settings[0], query, key, value, enable_gqa=True)[1].backend
+        query, key, value = inputs
+        call = make_call(query, key, value, settings[0], last_diagonal=0 if shape.causal else None)
+        return choose(call, settings[0].backend).backend
 
     workload = Workload(_baselines(runner(scaled_dot_product_attention, **options), like))
     workload.backend = backend
@@ -98,7 +101,13 @@ def model_config(job: ModelJob) -> Any:
     return config
 
 
-def model_workload(job: ModelJob, settings: list[Settings], like: Tensor) -> Workload:
+def model_workload(
+    job: ModelJob, settings: list[Settings], like: Tensor, masked: bool = False
+) -> Workload:
+    """With `masked`, every model is given its whole mask, as a CUDA graph needs.
+
+    transformers would otherwise build one during capture that it left out in the warm-up.
+    """
     from transformers import AutoModel, AutoModelForCausalLM, Cache
 
     config = model_config(job)
@@ -114,22 +123,28 @@ def model_workload(job: ModelJob, settings: list[Settings], like: Tensor) -> Wor
         runner = partial(decoding, tokens[:, -1:], cache)
     else:
         runner = partial(encoding, tokens)
+    for_dense = runner
+    if masked:
+        keep = tokens.new_ones(job.batch, 1, job.tokens, job.tokens, dtype=torch.bool)
+        keep = keep.tril() if any(getattr(m, "is_causal", False) for m in plain.modules()) else keep
+        for_dense = partial(runner, attention_mask=keep.to(like.dtype).log())
+        runner = partial(runner, attention_mask=keep)
     # The copies share its weights, so that all meet the same caches.
     workload = Workload({"plain": runner(plain)})
     for each in settings:
         robust = robustify(plain_copy(plain), each.penalty, steps=each.steps, backend=each.backend)
         workload.robust[each.steps] = runner(robust)
         if use_dense_attention(dense := plain_copy(plain), each):
-            workload.dense[each.steps] = runner(dense)
+            workload.dense[each.steps] = for_dense(dense)
     workload.backend = lambda: ", ".join(
         sorted({row.backend or "" for row in status(robust)} - {""})
     )
     return workload
 
 
-def encoding(tokens: Tensor, model: Any) -> Run:
+def encoding(tokens: Tensor, model: Any, **inputs: Tensor) -> Run:
     targets = {"decoder_input_ids": tokens} if model.config.is_encoder_decoder else {}
-    return partial(model, tokens, **targets, use_cache=False)
+    return partial(model, tokens, **targets, **inputs, use_cache=False)
 
 
 def decoding(token: Tensor, cache: Any, model: Any) -> Run:

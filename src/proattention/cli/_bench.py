@@ -129,7 +129,10 @@ def bench(
     for each in dict.fromkeys(suite or ([Suite.models] if model else Suite)):
         for job in jobs(plan, str(each), settings, like, rounds):
             with Console(stderr=True).status(plain_text(f"{each}: {job.work}")):
-                rows += job.run()
+                try:
+                    rows += job.run()
+                except torch.OutOfMemoryError:
+                    console.print(plain_text(f"{each}: {job.work} does not fit in the memory."))
             _save(out, about, rows)
         console.print("", _table(each, [row for row in rows if row.suite == each]))
     console.print(

@@ -1,5 +1,6 @@
 """What must not change a result, and the places where the arithmetic is fragile."""
 
+import itertools
 import math
 
 import pytest
@@ -91,6 +92,27 @@ def test_a_masked_key_has_no_influence(backend, huge, queries, penalty):
     key[:, :, 13], value[:, :, 13] = huge, huge
     found = pa.attention(query, key, value, keep, penalty=penalty, backend=backend)
     assert torch.equal(found, expected)
+
+
+def check_extreme_values(backend, queries):
+    sizes, scaled = (1e-35, 1e-20, 1e19, 1e25, 1e33), (slice(None), 13)
+    for penalty, size, keys in itertools.product(PENALTIES, sizes, scaled):
+        query, key, value = random_qkv(1, 1, queries)
+        value[:, :, keys] *= size
+        found = pa.attention(query, key, value, penalty=penalty, backend=backend)
+        expected = float64.attention(query, key, value, penalty=penalty)
+        assert relative_error(found, expected, floor=0) < 2e-5, (penalty, size, keys)
+
+
+@pytest.mark.parametrize("backend", ["reference", "tiled"])
+def test_values_whose_squares_leave_float32_are_reweighted(backend):
+    check_extreme_values(backend, 32)
+
+
+@few_and_many_queries
+@pytest.mark.usefixtures("native_build")
+def test_native_reweights_values_whose_squares_leave_float32(queries):
+    check_extreme_values("native", queries)
 
 
 @few_and_many_queries

@@ -39,6 +39,15 @@ def test_it_equals_the_dense_form(dtype, steps):
     assert relative_error(found, in_float64(*graph, **settings)) < TOLERANCE[dtype]
 
 
+@pytest.mark.parametrize("size", [1e-35, 1e19, 1e25, 1e33])
+def test_values_whose_squares_leave_float32_are_reweighted(size):
+    weights, values, sources, targets = random_graph(torch.float32)
+    values *= size
+    found = aggregate_edges(Settings(PENALTIES), weights, values[sources], targets, NODES)
+    expected = in_float64(weights, values, sources, targets, penalty=PENALTIES)
+    assert relative_error(found, expected, floor=0) < 2e-5
+
+
 @pytest.mark.parametrize("gradient", ["exact", "detached", "plain"])
 def test_gradients_equal_the_dense_ones(gradient):
     weights, values, sources, targets = graph = random_graph(torch.float64)

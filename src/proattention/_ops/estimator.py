@@ -58,8 +58,13 @@ def nonzero(total: Tensor) -> Tensor:
 
 def distance_floor(centres: Tensor) -> Tensor:
     """For each centre, the least distance that can be told from 0."""
-    norm = torch.linalg.vector_norm(centres.detach(), dim=-1, keepdim=True)
-    return norm * _RELATIVE_FLOOR + _ABSOLUTE_FLOOR
+    norm = torch.linalg.vector_norm(_widened(centres.detach()), dim=-1, keepdim=True)
+    return (norm * _RELATIVE_FLOOR + _ABSOLUTE_FLOOR).to(centres.dtype)
+
+
+def _widened(x: Tensor) -> Tensor:
+    """In float64 where the device has it, since squares overflow float32 from 1e19 on."""
+    return x if x.device.type == "mps" else x.double()
 
 
 def lift(values: Tensor) -> Tensor:
@@ -83,4 +88,4 @@ def distances(centres: Tensor, lifted: Tensor) -> Tensor:
     z = centres.double()
     norm = (z * z).sum(-1, keepdim=True)
     squared = torch.cat((-2 * z, torch.ones_like(norm), norm), -1) @ lifted.mT
-    return squared.to(centres.dtype).clamp_min(floor * floor).sqrt()
+    return squared.clamp_min(floor.double().square()).sqrt().to(centres.dtype)

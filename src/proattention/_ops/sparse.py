@@ -53,16 +53,24 @@ def _estimate(
         total = sum_by_node(weights * values, targets, nodes)
         return total / nonzero(sum_by_node(weights, targets, nodes))
 
-    values = values.contiguous()  # they are read twice in every step
+    unit = _unit(values)
+    values = (values / unit).contiguous()  # they are read twice in every step
     table = table_of(settings, values)[..., 0]
     centre = mean(weights)
     for _ in range(settings.steps):
         offset = values - centre.index_select(0, targets)
-        trusted = trust(torch.linalg.vector_norm(offset, dim=-1, keepdim=True), table)
+        trusted = trust(torch.linalg.vector_norm(offset, dim=-1, keepdim=True) * unit, table)
         del offset  # as large as the values
         target = mean(weights * (trusted.detach() if settings.gradient == "detached" else trusted))
         centre = torch.lerp(centre, target, table[-1])
-    return centre * sum_by_node(weights, targets, nodes)
+    return centre * (sum_by_node(weights, targets, nodes) * unit)
+
+
+def _unit(values: Tensor) -> Tensor | float:
+    """1, unless the values are so large that their squares would overflow float32."""
+    if values.numel() == 0:
+        return 1.0
+    return (values.detach().abs().nan_to_num_(0, 0).amax() * 1e-17).clamp(min=1)
 
 
 def sum_by_node(x: Tensor, targets: Tensor, nodes: int) -> Tensor:

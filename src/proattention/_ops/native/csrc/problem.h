@@ -20,11 +20,21 @@ struct View {
 struct Penalty {
   float gain, shift, low, high, step_size;
 
-  INLINE Vec weight(Vec squared, float eps) const {
-    const Vec unclamped = gain * inverse_residual(squared, eps) - shift;
+  INLINE Vec weight(Vec distance, float eps) const {
+    const Vec unclamped = gain * reciprocal(distance + eps) - shift;
     return at_most(at_least(unclamped, splat(low)), splat(high));
   }
 };
+
+// Squared distances above this may have overflowed, and are taken again by `wide_distance`.
+constexpr float kLargestSquare = 1e38f;
+
+// |x - y| by way of float64. It is held below the point where its reciprocal would be subnormal.
+inline float wide_distance(const float* x, const float* y, i64 y_stride, i64 size) {
+  double sum = 0;
+  for (i64 d = 0; d < size; ++d) sum += term<Op::Distance, double>(x[d], y[d * y_stride]);
+  return std::min(std::sqrt(sum), 8e37);
+}
 
 struct Range {
   i64 first, stop;

@@ -82,6 +82,19 @@ class Row {
                                      : against_rows<op>(x, rows, stride, keys.size() - j, size);
   }
 
+  // From the centre to the values from j on.
+  INLINE Vec distances(i64 j) const {
+    const i64 size = p.value_size, stride = head.value_stride;
+    const Vec squared = against<Op::Distance>(centre, head.values, stride, j, size);
+    Vec distance = root(squared);
+    if (any_above(squared, kLargestSquare))
+      for (int i = 0; i < kWidth; ++i) {
+        const float* value = head.values + std::min(keys.first + j + i, keys.stop - 1) * stride;
+        if (squared[i] > kLargestSquare) distance[i] = wide_distance(value, centre, 1, size);
+      }
+    return distance;
+  }
+
   void score() {
     const float* q = p.query.at(head.b, head.h, query);
     for (i64 j = 0; j < keys.size(); j += kWidth) {
@@ -117,8 +130,7 @@ class Row {
       alignas(Vec) float weights[kBlock];
       for (i64 j = 0; j < count; j += kWidth) {
         Vec w = load(softmax + start + j);
-        if (reweight)
-          w *= penalty.weight(against<Op::Distance>(centre, head.values, stride, start + j, size), p.eps);
+        if (reweight) w *= penalty.weight(distances(start + j), p.eps);
         store(weights + j, w);
         totals += w;
       }

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <limits>
 #include <utility>
-#ifdef __AVX512F__
+#ifdef __AVX__
 #include <immintrin.h>
 #endif
 
@@ -40,18 +40,37 @@ INLINE Vec load(const float* from) {
 INLINE Vec at_least(Vec x, Vec bound) { return bound > x ? bound : x; }
 INLINE Vec at_most(Vec x, Vec bound) { return bound < x ? bound : x; }
 
-// 1 / (sqrt(x) + eps), for x from 0 to infinity.
-INLINE Vec inverse_residual(Vec x, float eps) {
+// Whether any lane of x is above the bound.
+INLINE bool any_above(Vec x, float bound) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(x, splat(bound), _CMP_GT_OQ);
+#elif defined(__AVX__)
+  return _mm256_movemask_ps((Vec)(x > bound));
+#else
+  const auto above = x > bound;
+  return (above[0] | above[1]) | (above[2] | above[3]);
+#endif
+}
+
+// With AVX-512, a 14-bit estimate and a Newton step are as exact as the divider, and quicker.
+// Both functions are for finite x only.
+INLINE Vec root(Vec x) {
 #ifdef __AVX512F__
-  // Two 14-bit estimates and a Newton step on each: as exact as the divider, and quicker.
-  x = at_most(at_least(x, splat(1e-30f)), splat(1e38f));
-  const Vec inverse_root = _mm512_maskz_rsqrt14_ps(0xffff, x), root = x * inverse_root;
-  const Vec residual = (root + eps) + (x - root * root) * (0.5f * inverse_root);
-  const Vec inverse = _mm512_maskz_rcp14_ps(0xffff, residual);
-  return inverse + inverse * (1.f - residual * inverse);
+  x = at_least(x, splat(1e-30f));
+  const Vec inverse = _mm512_maskz_rsqrt14_ps(0xffff, x), estimate = x * inverse;
+  return estimate + (x - estimate * estimate) * (0.5f * inverse);
 #else
   for (int i = 0; i < kWidth; ++i) x[i] = __builtin_sqrtf(x[i]);
-  return 1.f / (x + eps);
+  return x;
+#endif
+}
+
+INLINE Vec reciprocal(Vec x) {
+#ifdef __AVX512F__
+  const Vec estimate = _mm512_maskz_rcp14_ps(0xffff, x);
+  return estimate + estimate * (1.f - x * estimate);
+#else
+  return 1.f / x;
 #endif
 }
 

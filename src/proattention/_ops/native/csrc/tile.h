@@ -144,7 +144,15 @@ class Tile {
       if (reweight) {
         panel<Op::Distance, V>({values, count, size, stride, 1}, centre,
                                [to = block](i64 i, Vec squared) { to[i] = squared; });
-        for (i64 i = 0; i < count * V; ++i) block[i] = weights[i] * penalty.weight(block[i], eps);
+        for (i64 i = 0; i < count * V; ++i) {
+          Vec distance = root(block[i]);
+          if (any_above(block[i], kLargestSquare))
+            for (int n = 0; n < kWidth; ++n)
+              if (block[i][n] > kLargestSquare)
+                distance[n] = wide_distance(values + i / V * stride, &lane(centre + i % V, 0, n),
+                                            V * kWidth, size);
+          block[i] = weights[i] * penalty.weight(distance, eps);
+        }
         weights = block;
       }
       Vec part[V] = {};

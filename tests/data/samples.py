@@ -2,6 +2,10 @@
 
 import csv
 import io
+import pickle
+
+import numpy as np
+import scipy.sparse
 
 from proattention._data import read_examples
 
@@ -44,3 +48,13 @@ def flat(dataset):
 
 def read(folder, content, name="data.csv", **options):
     return read_examples(save(folder, content, name), **options)
+
+
+def write_planetoid(raw):
+    """Two training nodes, the 500 that the format keeps for validation, and two test nodes."""
+    raw.mkdir(parents=True)
+    x, y = scipy.sparse.csr_matrix(np.eye(3)[np.arange(504) % 3]), np.eye(2)[np.arange(504) % 2]
+    parts = {"x": x[:2], "y": y[:2], "allx": x[:502], "ally": y[:502], "tx": x[502:], "ty": y[502:]}
+    for name, part in (parts | {"graph": {0: [503], 503: [0]}}).items():
+        (raw / f"ind.cora.{name}").write_bytes(pickle.dumps(part))
+    (raw / "ind.cora.test.index").write_text("502\n503\n")

@@ -1,3 +1,4 @@
+import hashlib
 import pickle
 from pathlib import Path
 
@@ -7,9 +8,11 @@ import pytest
 import scipy.sparse
 import torch
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.io import read_planetoid_data
 
-from proattention._data.graphs import is_graph, read_graph
+from proattention._data.graphs import is_graph, planetoid, read_graph
 from proattention._support.errors import InputError
+from tests.data.samples import write_planetoid
 
 X = [[0.5, 1], [0.25, 0], [1.5, 1], [2.5, 0], [0.75, 1]]
 Y = [0, 1, 1, 0, 1]
@@ -75,25 +78,34 @@ def test_pickles_are_not_loaded_unasked(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def write_planetoid(raw):
-    """Two training nodes, the 500 that the format keeps for validation, and two test nodes."""
-    raw.mkdir(parents=True)
-    x, y = scipy.sparse.csr_matrix(np.eye(3)[np.arange(504) % 3]), np.eye(2)[np.arange(504) % 2]
-    parts = {"x": x[:2], "y": y[:2], "allx": x[:502], "ally": y[:502], "tx": x[502:], "ty": y[502:]}
-    for name, part in (parts | {"graph": {0: [503], 503: [0]}}).items():
-        (raw / f"ind.cora.{name}").write_bytes(pickle.dumps(part))
-    (raw / "ind.cora.test.index").write_text("502\n503\n")
-
-
-def test_planetoid_is_read_by_name_from_a_folder_or_the_cache(tmp_path, monkeypatch):
-    write_planetoid(tmp_path / "planetoid/Cora/raw")
-    graph = read_graph(f"planetoid:{tmp_path}/planetoid/Cora")
+def test_planetoid_reads_as_pytorch_geometric_reads_it_and_runs_no_code(tmp_path):
+    write_planetoid(raw := tmp_path / "Cora/raw")
+    graph = read_graph(f"planetoid:{raw.parent}")
     assert [len(part) for part in graph.splits[0]] == [2, 500, 2]
-    assert [path.name for path in (tmp_path / "planetoid/Cora").iterdir()] == ["raw"]
-    monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
-    assert read_graph("planetoid:cora").digest() == graph.digest()
+    assert graph.digest() == read_graph(read_planetoid_data(str(raw), "Cora")).digest()
+    (raw / "ind.cora.graph").write_bytes(pickle.dumps(Trap(tmp_path / "ran")))
+    with pytest.raises(InputError):
+        read_graph(f"planetoid:{raw.parent}")
+    assert [path.name for path in tmp_path.iterdir()] == ["Cora"]
     with pytest.raises(InputError, match="'PubMed'"):
         read_graph("planetoid:Karate")
+
+
+def test_planetoid_by_name_is_used_only_if_its_checksums_match(tmp_path, monkeypatch):
+    write_planetoid(served := tmp_path / "served")
+    monkeypatch.setattr(planetoid, "SOURCE", served.as_uri())
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
+    monkeypatch.setenv("PROATTENTION_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+    write_planetoid(tmp_path / "planetoid/Cora/raw")  # the cache of release 0.1.0
+    with pytest.raises(InputError, match="does not match its checksum"):
+        read_graph("planetoid:cora")
+    for part in (sums := planetoid.SHA256["cora"]):
+        content = (served / f"ind.cora.{part}").read_bytes()
+        monkeypatch.setitem(sums, part, hashlib.sha256(content).hexdigest())
+    (tmp_path / "planetoid/Cora/raw/ind.cora.ty").write_bytes(b"changed")
+    assert len(read_graph("planetoid:cora").labels) == 504
+    assert [path.name for path in (tmp_path / "cache").iterdir()] == ["ind.cora.ty"]
 
 
 @pytest.mark.parametrize(
@@ -114,6 +126,7 @@ def test_planetoid_is_read_by_name_from_a_folder_or_the_cache(tmp_path, monkeypa
         ({"test_mask": np.array([2, 3])}, "True or False"),
         (csr("attr_", X) | {"attr_shape": np.array([5, 10**9])}, "limit"),
         (csr("attr_", X) | {"attr_indices": np.full(8, 9)}, "damaged"),
+        (csr("attr_", X) | {"attr_indptr": np.array([0, 900, 0, 0, 0, 0])}, "damaged"),
     ],
 )
 def test_bad_arrays_are_named(tmp_path, change, message):

@@ -147,3 +147,12 @@ def test_hub_names():
         read_examples("owner/reviews", split="train")
     with pytest.raises(InputError, match="did not load from the Hub"):
         read_examples("owner/absent")
+
+
+def test_a_hub_name_without_its_owner_is_told_to_have_one(monkeypatch):
+    def refuse(name, *_):
+        raise ValueError(f"Invalid HF URI 'hf://datasets/{name}@main'")
+
+    monkeypatch.setattr(datasets, "load_dataset_builder", refuse)
+    with pytest.raises(InputError, match="named with its owner, as in stanfordnlp/imdb"):
+        read_examples("imdb")

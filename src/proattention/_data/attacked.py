@@ -6,10 +6,10 @@ from itertools import islice
 from rapidfuzz.fuzz import ratio
 
 from .._support.errors import InputError
+from .._support.kinds import Texts
 from .lists import holds_lists, items_in
 from .table import MAX_TEXT_LENGTH, Table, clean
 
-Texts = tuple[str, ...]
 _SAMPLE_ROWS, _COMPARED = 100, 1000  # characters
 
 

@@ -39,7 +39,7 @@ _SPACE = re.compile(r"\s*")
 
 
 def read_file(path: Path, split: str | None, subset: str | None, encoding: str | None) -> Table:
-    data = _read_bytes(path)
+    data = read_bytes(path)
     if data.startswith(b"PK\x03\x04"):
         refuse_unused(split, None)
         return _read_workbook(data, subset)
@@ -59,7 +59,7 @@ def read_file(path: Path, split: str | None, subset: str | None, encoding: str |
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     """A file as running text."""
-    return decode(_read_bytes(path), encoding)[0]
+    return decode(read_bytes(path), encoding)[0]
 
 
 def decode(data: bytes, encoding: str | None = None) -> tuple[str, str | None]:
@@ -99,7 +99,7 @@ def _detect(data: bytes) -> str:
     return "cp1252" if western else best.encoding
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
         check_bytes(path.stat().st_size)
         with path.open("rb") as file:

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from .._support.errors import InputError
+from .._support.kinds import Span as Span
 from .columns import choose_texts, find_joined
 from .examples import Dataset, build_dataset, spell_label
 from .label_map import as_flag, class_key, has_names
@@ -13,7 +14,6 @@ from .lists import holds_lists, is_given, items_in
 from .names import TAG_COLUMNS, counted, listing, quote
 from .table import Table, as_index, clean
 
-Span = tuple[int, int]
 NO_ENTITIES = "(no entities)"
 _PREFIXED = re.compile(r"([BIELSU])[-_](.+)")
 _FORMS = (

@@ -32,9 +32,12 @@ class Download:
     def path(self) -> Path:
         return cache_folder() / self.url.rsplit("/", 1)[-1]
 
+    def is_at(self, path: Path) -> bool:
+        return path.is_file() and self._matches(path.read_bytes())
+
     def fetch(self) -> Path:
         """The checked file. A damaged copy in the cache is fetched again."""
-        if self.path.is_file() and self._matches(self.path.read_bytes()):
+        if self.is_at(self.path):
             return self.path
         if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
             raise DownloadError("HF_HUB_OFFLINE is set")

@@ -10,6 +10,8 @@ from .errors import InputError
 
 Record = dict[str, Any]  # JSON data
 MAX_FILE_BYTES = 16 * 2**20  # of a config
+# What Python raises when stored data has another shape than the code that reads it expects.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 def read_json(source: Path) -> Any:

@@ -1,9 +1,12 @@
-"""What attacks and defences both name: the kinds of input, and the kinds of backward pass."""
+"""What several packages name: the kinds of input, of backward pass and of head."""
 
 from typing import Literal, get_args
 
 TEXT, IMAGES, GRAPHS, CHAT = KINDS = "text", "images", "graphs", "chat"
 RETRIEVAL = "retrieval"  # a kind of run and of attack, on a model for chat
+
+Texts = tuple[str, ...]  # one text, or a pair
+Span = tuple[int, int]  # where a part of a text starts and ends
 
 Gradient = Literal["exact", "detached", "plain"]
 GRADIENTS: tuple[Gradient, ...] = get_args(Gradient)

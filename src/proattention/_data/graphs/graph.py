@@ -186,13 +186,27 @@ def _undirected(edges: np.ndarray, nodes: int) -> tuple[np.ndarray, list[str]]:
     return np.stack(np.divmod(keys, nodes)), changes
 
 
-def sparse_module(name: str = "") -> Any:
+def _scipy_sparse(name: str = "") -> Any:
     return import_extra(f"scipy.sparse{name}", "graphs", "Reading a graph")
 
 
+def sparse_matrix(*parts: np.ndarray, shape: Any) -> Any:
+    """From the data, indices and indptr of CSR."""
+    matrix = _scipy_sparse().csr_matrix(parts, shape=tuple(shape))
+    matrix.check_format(full_check=True)
+    if (np.diff(matrix.indptr) < 0).any():  # SciPy skips this without entries, and then crashes
+        raise ValueError("indptr must not decrease")
+    return matrix
+
+
+def dense(matrix: Any) -> np.ndarray:
+    check_size(*matrix.shape)
+    return matrix.toarray()
+
+
 def _largest(pairs: np.ndarray, nodes: int) -> np.ndarray:
-    matrix = sparse_module().coo_matrix((np.ones(pairs.shape[1]), tuple(pairs)), (nodes, nodes))
-    _, pieces = sparse_module(".csgraph").connected_components(matrix, directed=False)
+    matrix = _scipy_sparse().coo_matrix((np.ones(pairs.shape[1]), tuple(pairs)), (nodes, nodes))
+    _, pieces = _scipy_sparse(".csgraph").connected_components(matrix, directed=False)
     return pieces == np.bincount(pieces).argmax()
 
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import pickle
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -14,15 +13,15 @@ import numpy as np
 import torch
 from numpy.lib import format as npy
 
-from ..._support.errors import InputError, import_extra
+from ..._support.errors import InputError
 from ..._support.files import expanded
 from ..names import listing, quote
-from .graph import ALL, LARGEST, Graph, Parts, assemble, check_size, sparse_module
+from .graph import ALL, LARGEST, Graph, Parts, assemble, check_size, dense, sparse_matrix
+from .planetoid import read_planetoid
 from .tables import find_tables, read_tables
 
 PLANETOID_PREFIX, SYNTHETIC = "planetoid:", "synthetic"
 MAX_UNPACKED_BYTES = 4 * 2**30
-PLANETOID = {name.lower(): name for name in ("Cora", "CiteSeer", "PubMed")}
 _MASKS = {"train_mask": "train", "val_mask": "validation", "test_mask": "test"}
 _LABELS = ("labels", "y", "node_labels")
 _FEATURES = ("x", "features", "node_features", "attr_matrix")
@@ -72,8 +71,8 @@ def _tables_of(source: Any) -> Mapping[str, Any] | None:
         )
     if any(any(path.glob(f"{above}ind.*.graph")) for above in ("", "raw/", "*/raw/")):
         raise InputError(
-            "Planetoid files are pickles, which can run code. If you trust these, give "
-            f"{PLANETOID_PREFIX}FOLDER, where FOLDER is the one that holds 'raw'."
+            f"These are Planetoid files. Give {PLANETOID_PREFIX}FOLDER, where FOLDER is the one "
+            "that holds 'raw'."
         )
     return find_tables(path)
 
@@ -155,8 +154,7 @@ def _from_arrays(arrays: Mapping[str, np.ndarray]) -> Parts:
     else:
         edges = np.stack(adjacency.nonzero())
     if features is not None:
-        check_size(*features.shape)
-        features = features.toarray()
+        features = dense(features)
     elif any(key in arrays for key in _FEATURES):
         features = _first(arrays, _FEATURES, "features")
     masks = {part: arrays[key] for key, part in _MASKS.items() if key in arrays}
@@ -187,9 +185,7 @@ def _csr(arrays: Mapping[str, np.ndarray], name: str) -> Any:
             *stored, shape = (
                 arrays[prefix + key] for key in ("data", "indices", "indptr", "shape")
             )
-            matrix = sparse_module().csr_matrix(tuple(stored), shape=tuple(shape))
-            matrix.check_format(full_check=True)
-            return matrix
+            return sparse_matrix(*stored, shape=shape)
     return None
 
 
@@ -229,34 +225,3 @@ def from_geometric(data: Any) -> Parts:
     masks = {part: arrays[key] for key, part in _MASKS.items() if key in arrays}
     found = arrays.get("x"), arrays["edge_index"], arrays["y"]
     return Parts(*found, note="PyTorch Geometric", masks=masks, warnings=warnings)
-
-
-def read_planetoid(wanted: str) -> Parts:
-    """`wanted` is a name, which is downloaded once, or a folder of that name with `raw` in it."""
-    folder = Path(expanded(wanted))
-    if wanted.lower() in PLANETOID and not (folder / "raw").is_dir():
-        folder = Path(torch.hub.get_dir(), "planetoid", PLANETOID[wanted.lower()])
-    elif folder.name.lower() not in PLANETOID or not (folder / "raw").is_dir():
-        raise InputError(
-            f"{quote(wanted)} is not one of {listing(PLANETOID.values())}, nor a folder of such a "
-            "name with the files in its folder 'raw'."
-        )
-    else:
-        return _parse_planetoid(folder)
-    datasets = import_extra("torch_geometric.datasets", "graphs", "Reading Planetoid")
-    try:
-        datasets.Planetoid(str(folder.parent), folder.name)
-    except Exception as error:  # its downloaders share no base class of errors
-        raise InputError(f"{folder.name} could not be downloaded: {error}") from error
-    return _parse_planetoid(folder)
-
-
-def _parse_planetoid(folder: Path) -> Parts:
-    """Unlike PyG's `Planetoid`, its parser writes nothing into the folder."""
-    readers = import_extra("torch_geometric.io", "graphs", "Reading Planetoid")
-    try:
-        parts = from_geometric(readers.read_planetoid_data(str(folder / "raw"), folder.name))
-    except (OSError, EOFError, pickle.UnpicklingError) as error:
-        raise InputError(f"The Planetoid files cannot be read: {error}") from error
-    parts.note = "Planetoid"
-    return parts

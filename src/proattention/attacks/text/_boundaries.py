@@ -11,7 +11,7 @@ import re
 from functools import cache, lru_cache
 from typing import Any
 
-Span = tuple[int, int]
+from ..._support.kinds import Span as Span
 
 # The same words for text that has neither marks nor unspaced letters, without loading `regex`.
 WORD = re.compile(r"[^\W_]+(?:['\u2019-][^\W_]+)*")

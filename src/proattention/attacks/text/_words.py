@@ -5,12 +5,11 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from ..._support.kinds import Texts as Texts
 from ._alignment import KEEP, cheapest_moves
 from ._boundaries import WORD as WORD
 from ._boundaries import Span, chunk_spans, unspaced_spans, word_spans
 from ._joined import Pair, word_by_word
-
-Texts = tuple[str, ...]  # one text, or a pair
 
 
 class Word(NamedTuple):

@@ -6,12 +6,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._models.modules import backbone_of
 from .._models.tokens import check_vocabulary
 from .._support.errors import InputError
 from .._support.files import expanded
 from .._support.kinds import SINGLE_LABEL
-from .._support.pretrained import find_file, generates_text, load_pretrained, open_preprocessor
+from .._support.pretrained import (
+    backbone_of,
+    find_file,
+    generates_text,
+    load_pretrained,
+    open_preprocessor,
+)
 from .adapters import adapter_at, config_of_saved, load_adapted, saved_classes
 from .heads import LANGUAGE_MODEL, UNCERTAIN, head_named, head_of
 

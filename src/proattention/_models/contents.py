@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 from .._support.files import Record
+from .._support.pretrained import backbone_of
 from .._support.seeds import digest
-from .modules import backbone_of, stored_tensors
+from .modules import stored_tensors
 
 _PIECE = 2**24  # values hashed at once
 # These say where a model came from, or are compared as the run's defence.

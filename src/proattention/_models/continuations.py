@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from .._adapters.install import is_robustified
+from .._support.pretrained import backbone_of
 from .language import LanguageModel
-from .modules import backbone_of
 
 Ids = tuple[int, ...]
 # The tests compare each of these in a batch and alone. A family is left out if its rows can meet,

@@ -11,12 +11,11 @@ import numpy as np
 import torch
 
 from .._support.errors import InputError
-from .._support.pretrained import UNSET_TOKEN_LIMIT
+from .._support.pretrained import token_limit
 from .batching import Batcher
 from .thinking import FINAL_CHANNEL, MARKERS, is_in_marker, left_open
 
 Tokens = list[int]
-_POSITIONS = ("max_position_embeddings", "max_seq_len", "max_encoder_position_embeddings")
 _ROLES = ("user", "assistant")
 # A checkpoint's own generation settings must not decide what is measured.
 _GREEDY = {
@@ -81,13 +80,7 @@ class LanguageModel:
     @property
     def token_limit(self) -> int:
         """The most tokens that it has positions for. Relative positions set no limit."""
-        config = self.model.config.get_text_config()
-        if not (positions := next(filter(None, (getattr(config, x, 0) for x in _POSITIONS)), 0)):
-            return UNSET_TOKEN_LIMIT
-        embeddings = getattr(getattr(self.model, "base_model", None), "embeddings", None)
-        padding = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
-        unused = 0 if padding is None else padding + 1  # RoBERTa's positions start after it
-        return int(positions - unused - self.virtual_tokens)
+        return token_limit(self.model)
 
     def prompt(
         self, user: str, system: str | None = None, history: Sequence[tuple[str, str]] = ()

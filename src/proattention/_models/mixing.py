@@ -16,7 +16,8 @@ import torch
 from torch import Tensor, nn
 
 from .._support.errors import InputError
-from .modules import backbone_of, call_on_tokens, device_of
+from .._support.pretrained import backbone_of
+from .modules import call_on_tokens, device_of
 from .reading import Choices, Reading
 
 MIXTURES = "proattention_mixtures"  # for each token, WIDTH of `id << BITS | weight`, or zeros

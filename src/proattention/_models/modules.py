@@ -13,6 +13,7 @@ from torch import nn
 
 from .._support import compat
 from .._support.errors import InputError
+from .._support.pretrained import backbone_of
 
 SENTENCE_MODELS = ("SentenceTransformer", "CrossEncoder", "SparseEncoder")
 WEIGHTS_SAMPLED = 4096  # from each tensor
@@ -47,13 +48,6 @@ def device_of(model: nn.Module) -> torch.device:
 def name_of_model(model: nn.Module) -> str:
     named = backbone_of(model) if is_sentence_model(model) else model
     return getattr(named, "name_or_path", None) or type(model).__name__
-
-
-def backbone_of(model: nn.Module) -> Any:
-    """The Hugging Face model in an adapter or in a user's module. Any other module is its own."""
-    library = sys.modules.get("transformers.modeling_utils")  # nobody holds one without it
-    found = (m for m in model.modules() if library and isinstance(m, library.PreTrainedModel))
-    return next(found, model)
 
 
 def call_on_tokens(model: Any, batch: Mapping[str, torch.Tensor]) -> Any:

@@ -4,7 +4,6 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from itertools import groupby
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,12 @@ import torch
 from torch import Tensor
 
 from .._support.errors import InputError
-from .._support.pretrained import token_limit
+from .._support.pretrained import backbone_of, token_limit
 from .._support.seeds import digest
 from ..attacks.text._words import Texts
 from .batching import Batcher
 from .mixing import MIXTURES, WIDTH, MixingTokenizer, embeddings_of, mixing
-from .modules import backbone_of, call_on_tokens, device_of, is_sentence_model
+from .modules import call_on_tokens, device_of
 from .reading import Reading
 
 NEAR_TIE = 1e-4  # batching moves a float32 model's log-odds by a few millionths
@@ -57,19 +56,6 @@ def vocabulary_digest(tokenizer: Any) -> str:
     return digest(sorted(tokenizer.get_vocab().items()))
 
 
-def most_tokens(model: Any, tokenizer: Any) -> int:
-    """The longest sequence that any text model can be given."""
-    inner = backbone_of(model)
-    known = SimpleNamespace(
-        config=getattr(inner, "config", None), base_model=getattr(inner, "base_model", None)
-    )
-    limit = token_limit(known, tokenizer)
-    if is_sentence_model(model):
-        return min(limit, model.max_seq_length or limit)
-    prompts = getattr(model, "peft_config", {}).values()  # a tuned prompt takes up positions
-    return limit - max((getattr(each, "num_virtual_tokens", 0) for each in prompts), default=0)
-
-
 def clipped(tokenizer: Any, texts: Texts, max_length: int) -> Texts:
     """A pair without the text that truncation would drop anyway.
 
@@ -104,7 +90,7 @@ class TokenModel(ABC):
         self, model: Any, tokenizer: Any, batcher: Batcher, max_length: int | None
     ) -> None:
         self.model, self.tokenizer, self.batcher = model, tokenizer, batcher
-        limit = most_tokens(model, tokenizer)
+        limit = token_limit(model, tokenizer)
         least = tokenizer.num_special_tokens_to_add(pair=True) + 2
         if max_length is not None and not least <= max_length <= limit:
             raise InputError(f"max_length must be from {least} to {limit}; got {max_length}")

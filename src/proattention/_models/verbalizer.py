@@ -51,7 +51,7 @@ class Verbalizer:
 
     def room(self, instruction: str, empty_message: str, parts: int) -> int:
         """The tokens left for each text. Typos may split an instruction into twice as many."""
-        limit = min(token_limit(self.lm.model, self.lm.tokenizer), self.lm.token_limit)
+        limit = token_limit(self.lm.model, self.lm.tokenizer)
         taken = len(self._encode(empty_message))
         taken += len(self.lm.tokens(instruction)) + 16
         taken += max(len(reply) for own in self.replies for reply in own)

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from .files import Record, expanded
 
 DEFAULT_TOKEN_LIMIT = 512
 UNSET_TOKEN_LIMIT = 10**6  # a tokenizer without a limit reports a huge one
+_POSITIONS = ("max_position_embeddings", "max_seq_len", "max_encoder_position_embeddings")
 _BUILT_FOR_TORCH = ("torchvision", "torchaudio", "torchcodec", "torchao", "flash_attn")
 
 _HUB_OPTIONS = (
@@ -152,14 +154,33 @@ def generates_text(model: Any) -> bool:
     return reads_text and hasattr(model, "can_generate") and bool(model.can_generate())
 
 
-def token_limit(model: Any, tokenizer: Any) -> int:
-    """The most tokens that the model can read at once."""
-    positions = getattr(model.config, "max_position_embeddings", None) or UNSET_TOKEN_LIMIT
-    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
-    if (padding := getattr(table, "padding_idx", None)) is not None:
-        positions -= padding + 1  # RoBERTa's positions start after its padding index
-    limits = [n for n in (positions, tokenizer.model_max_length) if 0 < n < UNSET_TOKEN_LIMIT]
-    return min(limits, default=DEFAULT_TOKEN_LIMIT)
+def backbone_of(model: Any) -> Any:
+    """The Hugging Face model in an adapter or in a user's module. Any other module is its own."""
+    library = sys.modules.get("transformers.modeling_utils")  # nobody holds one without it
+    found = (m for m in model.modules() if library and isinstance(m, library.PreTrainedModel))
+    return next(found, model)
+
+
+def token_limit(model: Any, tokenizer: Any = None) -> int:
+    """The most tokens that any text model can be given at once.
+
+    With no tokenizer only its positions count, and relative ones give `UNSET_TOKEN_LIMIT`.
+    """
+    inner = backbone_of(model)
+    config: Any = getattr(inner, "config", None)
+    config = config.get_text_config() if hasattr(config, "get_text_config") else config
+    positions = next(filter(None, (getattr(config, name, 0) for name in _POSITIONS)), 0)
+    embeddings = getattr(getattr(inner, "base_model", None), "embeddings", None)
+    padding = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+    unused = 0 if padding is None else padding + 1  # RoBERTa's positions start after it
+    stated = (positions - unused, 0 if tokenizer is None else tokenizer.model_max_length)
+    limits = [n for n in stated if 0 < n < UNSET_TOKEN_LIMIT]
+    if not limits and tokenizer is None:
+        return UNSET_TOKEN_LIMIT
+    limit = min(limits, default=DEFAULT_TOKEN_LIMIT)
+    limit = min(limit, getattr(model, "max_seq_length", None) or limit)  # sentence-transformers'
+    prompts = getattr(model, "peft_config", {}).values()  # a tuned prompt takes up positions
+    return int(limit - max((getattr(x, "num_virtual_tokens", 0) for x in prompts), default=0))
 
 
 def read_config(path: str | os.PathLike[str], kwargs: Mapping[str, Any] = {}) -> Record:

@@ -10,8 +10,8 @@ import numpy as np
 
 from .._models.batching import Batcher
 from .._models.text import TextClassifier
-from .._models.tokens import most_tokens
 from .._support.files import Record
+from .._support.pretrained import token_limit
 from ..attacks.text._words import Texts
 from ._target import Outputs
 
@@ -54,7 +54,7 @@ def classifier_of(pipeline: Any, max_length: int | None) -> TextClassifier:
     model, tokenizer = pipeline.model, pipeline.tokenizer
     batcher, groups = Batcher(None, model.device), [[i] for i in range(model.config.num_labels)]
     batcher.most_padding = max(batcher.most_padding, VIEW_PADDING)
-    length = max_length and min(max_length, most_tokens(model, tokenizer))
+    length = max_length and min(max_length, token_limit(model, tokenizer))
     found = TextClassifier(model, tokenizer, groups, batcher, length)
     if model not in _most_padding:
         found.avoid_harmful_padding()

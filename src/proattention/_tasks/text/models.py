@@ -17,7 +17,7 @@ from ..._models.batching import Batcher
 from ..._models.black_boxes import FunctionModel, OnnxModel
 from ..._models.modules import device_of, is_sentence_model
 from ..._models.text import LOGITS
-from ..._models.tokens import TokenModel, most_tokens, vocabulary_digest
+from ..._models.tokens import TokenModel, vocabulary_digest
 from ..._reports.findings import Finding
 from ..._runs.baselines import Baseline
 from ..._runs.comparison import OTHER_MODEL, ComparedModel, Comparison
@@ -27,6 +27,7 @@ from ..._support.checks import listed
 from ..._support.errors import InputError
 from ..._support.files import Record
 from ..._support.kinds import ANSWERING, TEXT
+from ..._support.pretrained import token_limit
 from ...attacks.text._words import Texts
 from ...defences._consensus.defence import ONE_THRESHOLD, Consensus
 from ...defences._protocol import reads_all, wrappers_in
@@ -122,7 +123,7 @@ class TextModels:
     def _length_of(self, other: ComparedModel) -> int | None:
         if other.reader is None:
             return None
-        limit = most_tokens(other.model, other.reader)
+        limit = token_limit(other.model, other.reader)
         return min(self.request.options.get("max_length", limit), limit)
 
     def _other_run(self, other: ComparedModel) -> Any:

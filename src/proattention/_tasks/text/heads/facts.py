@@ -14,13 +14,14 @@ from ...._loading.heads import ENCODER, head_of
 from ...._loading.text_models import OpenedModel
 from ...._models.batching import Batcher
 from ...._models.black_boxes import FunctionClassifier, FunctionModel
-from ...._models.modules import backbone_of, device_of, eval_mode, is_sentence_model, name_of_model
+from ...._models.modules import device_of, eval_mode, is_sentence_model, name_of_model
 from ...._models.pairs import ZeroShotClassifier
 from ...._models.scores import LABELS, NUMBERS, OTHER, TOP_SCORES, ScoreReader
 from ...._models.spans import ends_in
 from ...._models.text import CHANCES, LOGITS, SHARES, Readout, TextClassifier, logits_in
 from ...._support.errors import InputError
 from ...._support.kinds import ANSWERING, SINGLE_LABEL, TAGGING
+from ...._support.pretrained import backbone_of
 from ....attacks.text._words import Texts
 
 TRIED_ROWS = 32

@@ -1,7 +1,5 @@
 """Consensus: what it proves against inserted words and patches, and what it costs."""
 
-import statistics
-import time
 from functools import partial
 
 import proattention as pa
@@ -12,7 +10,7 @@ from . import show
 from .comparison import MCP, PLAIN, accuracy_of, compare, conditions, gain_of, marks_of
 from .frame import Cell
 from .patch_models import SOURCE, measure_hiding, photos_of, small_vit
-from .repair import weights_of
+from .repair import measure_slowdown, weights_of
 from .tasks import rows_of
 from .text_models import PAPERS_MCP
 
@@ -43,25 +41,7 @@ def measure_news(job, windows, count, queries):
 
 
 def measure_time(job, windows):
-    """Stock pipelines take turns on the same texts."""
-    from transformers import pipeline
-
-    source = str(weights_of(job, TASK).source)
-    texts = [text for text, _ in rows_of(job, TASK).test[: job.pick(4, 128, 512)]]
-    found = {}
-    for name, defence in ((PLAIN, "none"), (DEFENDED, pa.Consensus(span=SPAN, windows=windows))):
-        found[name] = pipeline("text-classification", source, device=job.device)
-        pa.robustify(found[name], defence=defence)(texts[0])
-    ratios, half = {}, len(texts) // 2
-    for size, own in ((1, texts[:half]), (32, texts[half:])):
-        seconds = {name: [] for name in found}
-        for at in range(0, len(own), size):
-            for name, classify in found.items():
-                start = time.process_time()
-                classify(own[at : at + size], batch_size=size)
-                seconds[name].append(time.process_time() - start)
-        ratios[size] = statistics.fmean(seconds[DEFENDED]) / statistics.fmean(seconds[PLAIN])
-    return {"n": len(texts), "setup": {"products": "float32"}, "ratios": ratios}
+    return measure_slowdown(job, TASK, pa.Consensus(span=SPAN, windows=windows), 128)
 
 
 def measure_photos(job, windows, attack):

@@ -1,6 +1,5 @@
 """Repair: its gain under each attack, its cost on clean rows and in time, and its rivals."""
 
-import statistics
 import time
 from functools import partial
 from typing import NamedTuple
@@ -104,8 +103,35 @@ def measure_rivals(job, attack):
     return compare(job, control, rows, attack, baselines, LIMITS, defence=defence)
 
 
+def time_ratios(pipelines, texts):
+    """Each one's time over plain, by batch size. They take turns, and see no text twice."""
+    ratios, half = {}, len(texts) // 2
+    for size, own in ((1, texts[:half]), (32, texts[half:])):
+        seconds = dict.fromkeys(pipelines, 0.0)
+        for at in range(0, len(own), size):
+            for name, classify in pipelines.items():
+                start = time.process_time()
+                classify(own[at : at + size], batch_size=size)
+                seconds[name] += time.process_time() - start
+        plain = seconds.pop(PLAIN)
+        ratios[size] = {name: each / plain for name, each in seconds.items()}
+    return ratios
+
+
+def measure_slowdown(job, task, defence, count):
+    """A stock pipeline's time with one defence, over its time without."""
+    from transformers import pipeline
+
+    source, found = str(weights_of(job, task).source), {}
+    texts = [text for text, _ in rows_of(job, task).test[: job.pick(4, count, 512)]]
+    for name, stack in ((PLAIN, "none"), (defence.name, defence)):
+        found[name] = pipeline("text-classification", source, device=job.device)
+        pa.robustify(found[name], defence=stack)("The model is warm after it has read this text.")
+    ratios = {size: each[defence.name] for size, each in time_ratios(found, texts).items()}
+    return {"n": len(texts), "setup": {"products": "float32"}, "ratios": ratios}
+
+
 def measure_time(job, task):
-    """Stock pipelines take turns on texts that they have not seen, so no text is in a cache."""
     from transformers import pipeline
 
     source = str(weights_of(job, task).source)
@@ -117,16 +143,7 @@ def measure_time(job, task):
         start = time.perf_counter()
         pa.robustify(found[name], defence=SETTINGS.get(name, "none"))(texts[0])
         first_call[name] = time.perf_counter() - start
-    ratios, half = {}, len(texts) // 2
-    for size, own in ((1, texts[1:half]), (32, texts[half:])):
-        seconds = {name: [] for name in found}
-        for at in range(0, len(own), size):
-            for name, classify in found.items():
-                start = time.process_time()
-                classify(own[at : at + size], batch_size=size)
-                seconds[name].append(time.process_time() - start)
-        plain = statistics.fmean(seconds.pop(PLAIN))
-        ratios[size] = {name: statistics.fmean(each) / plain for name, each in seconds.items()}
+    ratios = time_ratios(found, texts[1:])
     setup = {"products": "float32"}
     return {"n": len(texts), "setup": setup, "ratios": ratios, "first_call": first_call}
 

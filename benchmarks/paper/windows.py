@@ -1,6 +1,5 @@
 """Windows: what it certifies, its false alarms and its time, on SMS spam and on toxic-bert."""
 
-import time
 from functools import partial
 
 import proattention as pa
@@ -12,7 +11,7 @@ from ..tuning.fast import products
 from . import show
 from .comparison import MCP, PLAIN, accuracy_of, compare
 from .frame import Cell
-from .repair import weights_of
+from .repair import measure_slowdown, weights_of
 from .tasks import rows_of
 from .text_models import PAPERS_MCP, tiny_model
 
@@ -61,23 +60,7 @@ def measure_attack(job, attack, count):
 
 
 def measure_time(job):
-    from transformers import pipeline
-
-    source, names = str(weights_of(job, TASK).source), (PLAIN, WINDOWS)
-    texts = [text for text, _ in rows_of(job, TASK).test[: job.pick(4, 320, 320)]]
-    found = {name: pipeline("text-classification", source, device=job.device) for name in names}
-    pa.robustify(found[WINDOWS], defence=pa.Windows("spam"))
-    ratios = {}
-    for size in (1, 32):
-        seconds = dict.fromkeys(names, 0.0)
-        for at in range(0, len(texts), 32):
-            for name, classify in found.items():
-                classify("The model is warm.")
-                start = time.process_time()
-                classify(texts[at : at + 32], batch_size=size)
-                seconds[name] += time.process_time() - start
-        ratios[size] = seconds[WINDOWS] / seconds[PLAIN]
-    return {"n": len(texts), "setup": {"products": "float32"}, "ratios": ratios}
+    return measure_slowdown(job, TASK, pa.Windows("spam"), 512)
 
 
 def _toxic(job):

@@ -160,3 +160,14 @@ def test_an_image_that_the_patch_fills_or_a_proof_that_is_too_costly_is_refused(
         target(PHOTOS[0])
     costly = target_of(fakes.Colours(), pa.Consensus(patch=2, windows=16))
     assert "32,896 views" in certificate_of(costly, torch.zeros(3, 64, 64)).reason
+
+
+@pytest.mark.parametrize(("logit", "label"), [(9, "rude"), (-9, "")])
+def test_the_one_label_of_an_image_model_is_certified_as_on_or_off(logit, label):
+    classify, photo = models.pipeline("images"), to_pillow(models.photos(1)[0][0])
+    classify.model.config.id2label = {0: "rude"}
+    classify.model.classifier = torch.nn.Linear(16, 1).eval()
+    torch.nn.init.constant_(classify.model.classifier.bias, logit)
+    (proof,) = pa.certify(pa.robustify(classify, defence=DEFENCE), photo)
+    assert (proof.label, proof.certified) == (label, True)
+    assert "at no other" in pa.certify(classify, photo, threshold=0.9)[0].reason

@@ -1,5 +1,7 @@
 """Views are scored once, in bounded batches, with decisions that no batch can turn."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -44,6 +46,32 @@ def test_images_are_stacked():
 
 def test_half_precision_widens_what_counts_as_a_tie():
     assert rounding_of(nn.Linear(1, 1).bfloat16()) == 0.125 > rounding_of(nn.Linear(1, 1))
+
+
+def test_so_do_float32_products_that_may_be_narrowed():
+    torch.set_float32_matmul_precision("medium")
+    try:
+        assert rounding_of(nn.Linear(1, 1)) == 0.125
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize(
+    ("home", "state"),
+    [
+        ("torch.ao.nn.quantized.dynamic", {}),
+        ("bitsandbytes.nn", {}),
+        ("transformers", {"config": SimpleNamespace(quantization_config={"quant_method": "fp8"})}),
+        ("transformers", {"rope_type": "longrope"}),
+    ],
+)
+def test_a_model_whose_rows_meet_scores_each_view_alone(home, state):
+    def run(inputs):
+        return np.array([[9.0 * (len(inputs) - 1), 1]] * len(inputs))
+
+    vars(layer := type("Layer", (nn.Module,), {"__module__": home})()).update(state)
+    views = Views(Target("text", nn.Sequential(layer), run, 2))
+    assert views([("a",), ("b",)]).argmax(1).tolist() == [1, 1]
 
 
 def test_scores_that_are_not_numbers_decide_nothing():

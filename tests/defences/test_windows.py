@@ -58,6 +58,31 @@ def test_padding_past_the_models_length_cannot_hide_a_certified_text(stack):
         assert classify(padded[0], truncation=True, max_length=32)[0]["label"] == "positive"
 
 
+def test_padding_that_makes_the_whole_text_nan_does_not_unflag_it():
+    def overflow(module, arguments, options, output):
+        output.logits[:] *= torch.nan if options["input_ids"].shape[1] > 20 else 1
+
+    classify = detector(pa.Windows("negative"))
+    classify.model.register_forward_hook(overflow, with_kwargs=True)
+    assert pa.certify(classify, TEXT)[0].certified
+    with pytest.raises(ValueError, match="NaN"):
+        classify(TEXT + " plot" * 30)
+
+
+@pytest.mark.parametrize("defence", [pa.Windows("negative"), pa.Consensus(span=1)])
+def test_half_a_surrogate_pair_does_not_stop_the_call(defence):
+    classify = detector(defence)
+    assert classify(f"{TEXT} \ud800") == classify(f"{TEXT} ?")
+
+
+@pytest.mark.parametrize(("flag", "label"), [("18+", "18+"), (["a+b"], "a+b")])
+def test_a_label_with_a_plus_is_saved_whole(flag, label, tmp_path):
+    model = with_outputs([label, "a", "b", "18"], problem_type="multi_label_classification")
+    detector(pa.Windows(flag, margin=0), model=model).save_pretrained(tmp_path)
+    (proof,) = pa.certify(pa.pipeline(tmp_path), TEXT)
+    assert (proof.label, proof.certified) == (label, True)
+
+
 def test_scores_are_soft_and_the_same_by_the_pipelines_own_steps():
     classify = detector(pa.Windows("negative"))
     texts = [PADDING + TEXT, "film slow plot scene", "film great plot scene"]
@@ -73,7 +98,7 @@ def test_what_is_not_certified_says_why():
     assert "fewer than 4 words" in short.reason
     assert (harmless.label, bool(harmless)) == ("positive", False)
     assert "only a flag can be certified" in harmless.reason
-    classify.model.train()
+    classify.model.dropout.train()
     assert "at random" in pa.certify(classify, TEXT)[0].reason
     behind = detector("scrambled", pa.Windows("negative"))
     assert re.search("put windows first|at random", pa.certify(behind, TEXT)[0].reason)

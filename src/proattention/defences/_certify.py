@@ -18,7 +18,7 @@ from ._classifiers import names_of
 from ._pipelines import _Call, _kind_of, check_servable, is_pipeline, is_routed
 from ._protocol import NotCertified, labels_in, overrides
 from ._stack import active_wrappers, is_disabled
-from ._target import Target, certificate_of
+from ._target import Outputs, Target, certificate_of
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,8 @@ def _check(pipeline: Any) -> str:
 
 
 def _with_threshold(target: Target, threshold: float | None) -> Target:
+    if target.kind == IMAGES and target.classes == 1:  # its one label is on or off
+        target = replace(target, outputs=Outputs(names_of(target.model), [0.0]))
     if threshold is None:
         return target
     check_number("threshold", threshold, below=1)
@@ -105,7 +107,8 @@ def _certified(target: Target, batch: Any) -> Certified:
     logits = np.array(target(batch)[0].tolist())
     answer = set(np.flatnonzero(logits > rule).tolist()) if rule else {int(logits.argmax())}
     label = "+".join(names[index] for index in sorted(answer))
-    if model.training or is_random(model) or any(each.random for each in target.wrappers):
+    trains = any(each.training for each in model.modules())
+    if trains or is_random(model) or any(each.random for each in target.wrappers):
         target = replace(target, draw=Draw("certify"))
     proof = certificate_of(target, batch[0])
     if isinstance(proof, NotCertified):

@@ -70,6 +70,11 @@ def by_form(run: TextClassifier, inputs: Sequence[Texts]) -> np.ndarray:
     return np.concatenate([run(list(alike)) for _, alike in groups])[np.argsort(order)]
 
 
+def encodable(texts: Texts) -> Texts:
+    """Half a surrogate pair, which JSON can carry, would let added text stop the tokenizer."""
+    return tuple(text.encode(errors="replace").decode() for text in texts)
+
+
 def truncation_of(run: Any) -> Callable[[Texts], bool]:
     return partial(_is_cut, run)
 

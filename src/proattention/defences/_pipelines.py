@@ -22,7 +22,7 @@ from .._support.kinds import CHAT, IMAGES, TEXT
 from ..attacks.text._words import Texts
 from . import _text_hosts as hosts
 from ._attention import ProAttention
-from ._classifiers import by_form, classifier_of, is_stock, outputs_of, truncation_of
+from ._classifiers import by_form, classifier_of, encodable, is_stock, outputs_of, truncation_of
 from ._protocol import Defence, check_inputs, reads_all, wrappers_in
 from ._repair.defence import Repair, repair_for
 from ._stack import active_wrappers
@@ -205,6 +205,7 @@ class _Call:
             own = replace(self, before=before, batch_size=1)._logits
             run = partial(by_form, direct) if is_stock(self.pipeline, self.before) else own
             target = replace(target, run=run, truncates=truncation_of(direct))
+            return wrapped(target, self.wrappers), [encodable(_texts(each)) for each in batch]
         return wrapped(target, self.wrappers), list(map(_texts, batch))
 
     def _logits(self, inputs: Sequence[Texts]) -> np.ndarray:

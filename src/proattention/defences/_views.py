@@ -26,6 +26,7 @@ AT_ONCE, IMAGES_AT_ONCE = 256, 16  # views that exist at one time
 MOST_KEPT = 2**22  # logits, over all the views that are remembered
 MOST_VIEWS_KEPT = 50_000
 LEAST_ROUNDING = 1e-3  # a batch moves a float32 logit by a few millionths
+_NARROWED = {"bf16": torch.bfloat16, "tf32": torch.float16}
 
 
 def lead(logits: np.ndarray) -> np.ndarray:
@@ -36,19 +37,40 @@ def lead(logits: np.ndarray) -> np.ndarray:
 
 def rounding_of(model: nn.Module) -> float:
     """The most that a batch is taken to move a logit of size 1. Larger ones move in proportion."""
-    if any("quantized.dynamic" in type(each).__module__ for each in model.modules()):
-        return math.inf  # it rounds by the whole batch's range, so each view is scored alone
+    if _rows_meet(model):
+        return math.inf  # so each view is scored alone
     weights = [each for each in model.parameters() if each.is_floating_point()]
     kinds = {each.dtype for each in weights}
     kinds |= {torch.bfloat16 for x in model.modules() if type(vars(x).get("forward")) is _Narrow}
     kinds |= {torch.float16 for each in weights if each.is_cuda}  # TF32 has as few digits
     kinds |= {torch.get_autocast_dtype(x) for x in ("cpu", "cuda") if torch.is_autocast_enabled(x)}
+    backend: Any = torch.backends.mkldnn  # as `set_float32_matmul_precision` leaves it
+    kinds |= {_NARROWED.get(getattr(backend.matmul, "fp32_precision", ""), torch.float32)}
     return max([LEAST_ROUNDING, *(16 * torch.finfo(kind).eps for kind in kinds)])
+
+
+def _rows_meet(model: nn.Module) -> bool:
+    """A quantiser may round by the whole batch's range, and LongRoPE follows its longest row."""
+    modules = list(model.modules())
+    homes = {kind.__module__ for kind in map(type, [*modules, *model.parameters()])}
+    return (
+        any(sign in home for home in homes for sign in ("quant", "bitsandbytes", "torchao"))
+        or any(getattr(vars(x).get("config"), "quantization_config", None) for x in modules)
+        or any(vars(each).get("rope_type") == "longrope" for each in modules)
+    )
 
 
 def sizes_of(logits: np.ndarray) -> np.ndarray:
     """By how much each row's rounding is larger than that of a logit of size 1."""
     return np.abs(np.where(np.isfinite(logits), logits, 0)).max(axis=1).clip(min=1)
+
+
+def numbers_in(scores: Any) -> np.ndarray:
+    """NaN would be read as the first class, and an attacker may bring it about by an overflow."""
+    logits = np.array(scores.cpu().double().numpy() if torch.is_tensor(scores) else scores, float)
+    if np.isnan(logits).any():
+        raise InputError("the model's scores for an input, or a part of it, are not numbers (NaN)")
+    return logits
 
 
 def too_costly(views: int, most: int, remedy: str) -> NotCertified | None:
@@ -104,6 +126,8 @@ class Views(Generic[Key]):
 
     def _settled(self, keys: Sequence[Key]) -> np.ndarray:
         views = list(map(self.make, keys))
+        if math.isinf(self.rounding):
+            return np.concatenate([self._score([view]) for view in views])
         logits = self._score(views)
         if len(views) > 1:
             for place in np.flatnonzero(~(self.margin(logits) > self.rounding * sizes_of(logits))):
@@ -116,7 +140,4 @@ class Views(Generic[Key]):
             found = self.run(views)
         else:
             found = self.target(torch.stack(views) if self.target.kind == IMAGES else views)
-        logits = np.array(found.cpu().double().numpy() if torch.is_tensor(found) else found, float)
-        if np.isnan(logits).any():
-            raise InputError("the model's scores for a part of an input are not numbers (NaN)")
-        return logits
+        return numbers_in(found)

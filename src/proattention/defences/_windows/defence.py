@@ -16,7 +16,7 @@ from ...attacks.text._words import Texts
 from .._protocol import Certificate, Defence, NotCertified
 from .._repair.defence import Repair
 from .._target import Target
-from .._views import LEAST_ROUNDING, Views, sizes_of
+from .._views import LEAST_ROUNDING, Views, numbers_in, sizes_of
 from .flags import Flags
 from .words import Words
 
@@ -70,6 +70,8 @@ class Windows(Defence):
         settings = {"flag": flags, "width": widths, "stride": strides}
         vars(self).update({k: v[0] if len(v) == 1 else v or None for k, v in settings.items()})
         vars(self).update(margin=float(self.margin))
+        if "+" in str(self.flag):  # alone, a label such as "18+" would be split when it is loaded
+            vars(self).update(flag=flags)
         if not all(stride <= width <= WIDEST for width, stride in self._shapes()):
             raise InputError(
                 f"a width must be at most {WIDEST}, and at least its stride so that every word is "
@@ -87,7 +89,7 @@ class Windows(Defence):
         owned = ((i, view) for i, texts in enumerate(inputs) for view in self._views(texts, target))
         for owners, leads in _scored(owned, flags, target):
             np.maximum.at(best, owners, leads)
-        return flags.raised(target(inputs), best)
+        return flags.raised(numbers_in(target(inputs)), best)
 
     def certify(self, input: Texts, target: Target) -> Certificate | NotCertified:
         flags, words = self._flags(target), Words(input[-1])
@@ -199,7 +201,8 @@ def _holds(original: Texts, words: Words | None, attacked: Texts) -> bool:
 
 def _several(given: Any) -> tuple[Any, ...]:
     """On the command line, "+" stands between several values."""
-    return tuple(given.split("+") if isinstance(given, str) else listed(given))
+    parts = given.split("+") if isinstance(given, str) else listed(given)
+    return (given,) if "" in parts else tuple(parts)
 
 
 def _counts(name: str, given: Any) -> tuple[int, ...]:

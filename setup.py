@@ -16,13 +16,9 @@ FLAGS = ["-std=c++17", "-O3", "-g0", "-fno-math-errno", "-ffp-contract=fast", "-
 BUILDS = {"portable": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
     BUILDS["avx2"] = ["-mavx2", "-mfma"]
-    BUILDS["avx512"] = [
-        "-mavx512f",
-        "-mavx512dq",
-        "-mavx512vl",
-        "-mfma",
-        "-mprefer-vector-width=512",
-    ]
+    BUILDS["avx512"] = [f"-mavx512{part}" for part in ("f", "bw", "dq", "vl")]
+    BUILDS["avx512"] += ["-mfma", "-mprefer-vector-width=512"]
+    BUILDS["avx512_bf16"] = [*BUILDS["avx512"], "-mavx512bf16"]
 
 
 class BuildKernels(build_ext):
@@ -42,7 +38,7 @@ class BuildKernels(build_ext):
         return self._build_with(ext, "-pthread")
 
     def _build_with(self, ext, threading):
-        ext.extra_compile_args = [*FLAGS, *BUILDS[ext.name.rpartition("_")[2]], threading]
+        ext.extra_compile_args = [*FLAGS, *BUILDS[ext.name.rpartition("kernel_")[2]], threading]
         ext.extra_link_args = [threading]
         self.force = True  # every build compiles the same source to the same object file
         super().build_extension(ext)
@@ -57,7 +53,7 @@ setup(
     ext_modules=[
         Extension(
             f"proattention._ops.native.kernel_{build}",
-            sources=[(SOURCES / "forward.cpp").as_posix()],
+            sources=[(SOURCES / "kernel.cpp").as_posix()],
             depends=sorted(header.as_posix() for header in SOURCES.glob("*.h")),
             language="c++",
             optional=True,

@@ -70,7 +70,7 @@ def test_every_suite_reaches_the_table_and_the_file(monkeypatch, tmp_path, capsy
     assert bench("--steps", 1, "--steps", 3, "--out", tmp_path / "new" / "bench.json") == 0
     rows = json.loads((tmp_path / "new" / "bench.json").read_text())["results"]
     assert [(row["suite"], row["backend"]) for row in rows if row["steps"] == 3] == [
-        ("operator", "native"), ("backward", "tiled"), ("models", "native"), ("models", "native"),
+        ("operator", "native"), ("backward", "native"), ("models", "native"), ("models", "native"),
         ("memory", "native"),
     ]  # fmt: skip
     printed = capsys.readouterr().out

@@ -7,6 +7,8 @@ from proattention._ops.native import library
 def native_build(request, monkeypatch):
     """Each build of the CPU kernel that this processor can run."""
     kernel = library.load([request.param])
+    if request.param == library.BFLOAT16_BUILD and "cannot run" in (kernel.fault or ""):
+        pytest.skip(kernel.fault)
     assert kernel.fault is None
     monkeypatch.setattr(library, "LOADED", kernel)
 

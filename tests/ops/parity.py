@@ -135,7 +135,7 @@ def check_adjusted(backend, steps, dtype=torch.float32, device="cpu"):
     query, key, value = random_qkv(1, 2, 9, 9, dtype=dtype)
     inputs = {"query": query, "key": key[:, :1], "value": value[:, :1]}
     keep, settings = (torch.arange(9) < 7).view(1, 1, 1, 9), {"penalty": pa.L1(), "steps": steps}
-    ours, leaves = _copies(inputs, backend != "native", device)
+    ours, leaves = _copies(inputs, True, device)
     found = pa.attention(
         **ours, attn_mask=keep.to(device), enable_gqa=True, backend=backend, **settings, **given
     )

@@ -18,16 +18,16 @@ from proattention._settings import Settings
 from tests.ops.parity import random_qkv
 
 
-def test_cpu_inference_is_native():
+@pytest.mark.parametrize("gradients", [False, True])
+def test_the_cpu_is_served_by_native(gradients):
     tensors = [x.requires_grad_() for x in random_qkv()]
-    with torch.no_grad():
+    with torch.set_grad_enabled(gradients):
         assert attention_with(Settings(), *tensors)[1].backend == "native"
 
 
 @pytest.mark.parametrize(
     ("prepare", "options", "reason"),
     [
-        (torch.Tensor.requires_grad_, {}, "no backward pass"),
         (torch.Tensor.double, {}, "float64"),
         (torch.Tensor.clone, {"dropout_p": 0.1}, "no dropout"),
         (lambda x: x.to("meta"), {}, "the tensors are on meta"),
@@ -67,22 +67,28 @@ def test_a_triton_that_does_not_import_leaves_the_call_to_tiled_with_one_warning
 
 
 @pytest.mark.usefixtures("native_build")
-def test_native_results_do_not_depend_on_the_number_of_threads():
-    tensors, threads, results = random_qkv(1, 2, 150, 150), torch.get_num_threads(), []
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("bias_shape", [(150,), (4, 1, 150), (2, 1, 150, 150)], ids=str)
+def test_native_results_do_not_depend_on_the_number_of_threads(bias_shape, dtype):
+    query, key, value = random_qkv(2, 4, 150, 150, dtype=dtype)
+    tensors = [
+        x.requires_grad_() for x in (query, key[:, :2], value[:, :2], torch.randn(bias_shape))
+    ]
+    options = {"is_causal": True, "enable_gqa": True, "penalty": ["mcp", "huber"] * 2}
+    threads, results = torch.get_num_threads(), []
     try:
         for count in (1, 3):
             torch.set_num_threads(count)
-            results.append(pa.attention(*tensors, is_causal=True, backend="native"))
+            output = pa.attention(*tensors, **options, backend="native")
+            results.append([output, *torch.autograd.grad(output, tensors, output.detach())])
     finally:
         torch.set_num_threads(threads)
-    assert torch.equal(*results)
+    assert all(map(torch.equal, *results))
 
 
 @pytest.mark.parametrize("op", ["native", "tiled"])
 def test_the_custom_ops_are_registered_correctly(op):
-    *tensors, bias = (
-        x.requires_grad_(op == "tiled") for x in (*random_qkv(1, 2, 5, 7), torch.randn(5, 7))
-    )
+    *tensors, bias = (x.requires_grad_() for x in (*random_qkv(1, 2, 5, 7), torch.randn(5, 7)))
     call = make_call(*tensors, Settings(), bias=bias, last_diagonal=2)
     arguments = (*call, None) if op == "tiled" else tuple(call)
     outcome = torch.library.opcheck(getattr(torch.ops.proattention, op), arguments)

@@ -8,7 +8,15 @@ import torch
 
 import proattention as pa
 from tests.ops import float64
-from tests.ops.parity import PENALTIES, TOLERANCE, random_qkv, relative_error
+from tests.ops.parity import (
+    PENALTIES,
+    TOLERANCE,
+    Case,
+    check_gradients,
+    random_qkv,
+    relative_error,
+    run,
+)
 
 each_penalty = pytest.mark.parametrize("penalty", PENALTIES, ids=lambda penalty: penalty.name)
 few_and_many_queries = pytest.mark.parametrize("queries", [1, 32])
@@ -73,13 +81,12 @@ def test_a_fully_masked_row_gives_zeros(backend, spelling, dtype, queries):
     mask = torch.zeros(2, 1, queries, 37, dtype=dtype)
     mask[0, 0, 0] = hide.get(spelling, torch.finfo(dtype).min + 100)
     mask = mask == 0 if spelling == "bool" else mask
-    tensors = [x.requires_grad_(backend != "native") for x in tensors]
+    tensors = [x.requires_grad_() for x in tensors]
     found = pa.attention(*tensors, mask, backend=backend)
     assert not found[0, :, 0].any()
     assert found[1].isfinite().all()
     assert found[1].any()
-    if backend != "native":
-        assert all(grad.isfinite().all() for grad in torch.autograd.grad(found.sum(), tensors))
+    assert all(grad.isfinite().all() for grad in torch.autograd.grad(found.sum(), tensors))
 
 
 @each_penalty
@@ -94,14 +101,14 @@ def test_a_masked_key_has_no_influence(backend, huge, queries, penalty):
     assert torch.equal(found, expected)
 
 
-def check_extreme_values(backend, queries):
+def check_extreme_values(backend, queries, dtype=torch.float32):
     sizes, scaled = (1e-35, 1e-20, 1e19, 1e25, 1e33), (slice(None), 13)
     for penalty, size, keys in itertools.product(PENALTIES, sizes, scaled):
-        query, key, value = random_qkv(1, 1, queries)
+        query, key, value = random_qkv(1, 1, queries, dtype=dtype)
         value[:, :, keys] *= size
         found = pa.attention(query, key, value, penalty=penalty, backend=backend)
         expected = float64.attention(query, key, value, penalty=penalty)
-        assert relative_error(found, expected, floor=0) < 2e-5, (penalty, size, keys)
+        assert relative_error(found, expected, floor=0) < TOLERANCE[dtype], (penalty, size, keys)
 
 
 @pytest.mark.parametrize("backend", ["reference", "tiled"])
@@ -113,20 +120,59 @@ def test_values_whose_squares_leave_float32_are_reweighted(backend):
 @pytest.mark.usefixtures("native_build")
 def test_native_reweights_values_whose_squares_leave_float32(queries):
     check_extreme_values("native", queries)
+    check_extreme_values("native", queries, torch.bfloat16)
 
 
 @few_and_many_queries
 @pytest.mark.parametrize("poisoned", range(3), ids=["query", "key", "value"])
 def test_a_visible_nan_is_not_hidden(backend, poisoned, queries):
-    tensors = random_qkv(queries=queries)
-    tensors[poisoned][0, 0, 0, 0] = math.nan
-    found = pa.attention(*tensors, backend=backend)
-    assert found[0, 0, 0].isnan().any()
-    assert found[1].isfinite().all()
+    for penalty, dtype in itertools.product(("mcp", "huber"), (torch.float32, torch.bfloat16)):
+        tensors = random_qkv(queries=queries, dtype=dtype)
+        tensors[poisoned][0, 0, 0, 0] = math.nan
+        found = pa.attention(*tensors, penalty=penalty, backend=backend)
+        assert found[0, 0, 0].isnan().any()
+        assert found[1].isfinite().all()
+
+
+@pytest.mark.usefixtures("native_build")
+@pytest.mark.parametrize("size", [1e-30, 1e15, 1e25])
+def test_native_gradients_at_extreme_values(size):
+    query, key, value = random_qkv(1, 1)
+    inputs = {"query": query, "key": key, "value": value * size}
+    check_gradients("native", Case(inputs, {"penalty": pa.L1()}), "exact")
 
 
 @each_penalty
-@pytest.mark.parametrize("backend", ["reference", "tiled"])
+@pytest.mark.usefixtures("native_build")
+def test_a_masked_key_has_no_influence_on_native_gradients(penalty):
+    def gradients(huge):
+        query, key, value = tensors = random_qkv(1, 1)
+        key[:, :, 13], value[:, :, 13] = huge, huge
+        inputs = {"query": query, "key": key, "value": value, "keep": torch.arange(37) != 13}
+        leaves = [x.requires_grad_() for x in tensors]
+        output = run("native", inputs | {"softcap": 9.0}, penalty=penalty)
+        return torch.cat(torch.autograd.grad(output.sum(), leaves))
+
+    assert torch.equal(gradients(3e38), gradients(0))
+
+
+@pytest.mark.usefixtures("native_build")
+def test_native_reads_bfloat16_at_odd_offsets_and_strides():
+    tensors = random_qkv(size=17, dtype=torch.bfloat16)
+    for sliced in ([x[..., 1:] for x in tensors], [x.mT[..., :16, :36] for x in tensors]):
+        expected = pa.attention(*(x.contiguous() for x in sliced), backend="native")
+        assert torch.equal(pa.attention(*sliced, backend="native"), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("empty", ["batch", "queries", "keys"])
+def test_empty_inputs_have_zero_gradients(backend, empty, dtype):
+    tensors = [x.requires_grad_() for x in random_qkv(**{empty: 0}, dtype=dtype)]
+    output = pa.attention(*tensors, is_causal=True, backend=backend)
+    assert not any(x.any() for x in (output, *torch.autograd.grad(output.sum(), tensors)))
+
+
+@each_penalty
 @pytest.mark.parametrize("size", [0.0, 1.0, 100.0])
 def test_a_single_key_returns_its_value_with_a_clean_gradient(backend, penalty, size):
     query, key, value = random_qkv(keys=1)

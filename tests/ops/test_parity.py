@@ -51,3 +51,19 @@ def test_native_output(dtype):
 def test_native_output_over_many_blocks():
     for seed in range(12):
         check_output("native", random_case(seed, torch.float32, (1, 4, 130, 197), (80, 128, 144)))
+
+
+@pytest.mark.usefixtures("native_build")
+@GRADIENTS
+def test_native_gradients(gradient):
+    for seed in range(300, 330):
+        dtype = (torch.float16, torch.bfloat16, *[torch.float32] * 4)[seed % 6]
+        check_gradients("native", random_case(seed, dtype), gradient)
+
+
+@pytest.mark.integration
+@pytest.mark.usefixtures("native_build")
+def test_native_gradients_over_many_blocks():
+    for seed in range(18):
+        case = random_case(seed, torch.float32, (1, 4, 130, 197), (8, 24, 80))
+        check_gradients("native", case, ("exact", "exact", "detached", "plain")[seed % 4])

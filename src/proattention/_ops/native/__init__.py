@@ -1,14 +1,13 @@
-"""The fused CPU back end, for inference: a SIMD kernel in `csrc`, loaded through ctypes."""
-
-from typing import Any
+"""The fused CPU back end: a SIMD kernel in `csrc`, loaded through ctypes."""
 
 import torch
 from torch import Tensor
 
-from ..call import Call, recheck
-from ..custom_op import CALL_SCHEMA, empty_output, is_observed
-from . import library
-from .launch import launch
+from ..call import Call
+from ..custom_op import is_observed, recomputing_op
+from . import launch, library
+
+_op = recomputing_op("native", launch.forward, launch.backward)
 
 
 def refusal(call: Call) -> str | None:
@@ -20,22 +19,8 @@ def refusal(call: Call) -> str | None:
         return "it computes in float32, and the tensors are float64"
     if call.dropout_p > 0:
         return "it has no dropout"
-    if call.needs_gradient:
-        return "it has no backward pass (use torch.no_grad() for inference)"
     return None
 
 
 def attend(call: Call) -> Tensor:
-    return _forward(*call) if is_observed(call) else launch(call)
-
-
-@torch.library.custom_op(
-    "proattention::native", mutates_args=(), device_types="cpu", schema=f"({CALL_SCHEMA}) -> Tensor"
-)
-def _forward(*fields: Any) -> Tensor:
-    return launch(recheck(Call(*fields)))
-
-
-@_forward.register_fake
-def _forward_shape(*fields: Any) -> Tensor:
-    return empty_output(Call(*fields))
+    return _op(*call) if call.needs_gradient or is_observed(call) else launch.forward(call)

@@ -3,19 +3,20 @@
 import ctypes
 import platform
 import struct
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-# `Problem` in csrc/problem.h: six views, two pointers, twelve integers and four floats.
-PROBLEM = struct.Struct("P4q" * 6 + "2P12q4f")
+# `Problem` in csrc/problem.h: six views, two pointers, thirteen integers and four floats.
+PROBLEM = struct.Struct("P4q" * 6 + "2P13q4f")
+GRADIENTS = struct.Struct("P4q" * 5 + "Pq")  # `Gradients` there
+BFLOAT16_BUILD = "avx512_bf16"
 
 
 class Kernel(NamedTuple):
     build: str | None = None
-    forward: Callable[[bytes], int] | None = None
+    shared: Any = None  # the functions that csrc/kernel.cpp exports
     fault: str | None = None  # why there is none
 
 
@@ -23,12 +24,12 @@ def suitable_builds() -> list[str]:
     """Best first. On x86 the portable build is left out, since `tiled` is faster than SSE2."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return ["portable"]
-    by_capability = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}
+    by_capability = {"AVX512": [BFLOAT16_BUILD, "avx512", "avx2"], "AVX2": ["avx2"]}
     return by_capability.get(torch.backends.cpu.get_cpu_capability(), [])
 
 
 def load(builds: list[str], folder: Path = Path(__file__).parent) -> Kernel:
-    """The first of these builds that loads."""
+    """The first of these builds that loads, and whose instructions this processor has."""
     if not builds:
         return Kernel(fault="this processor lacks AVX2")
     fault = "it was not built; reinstall proattention with GCC or Clang on the PATH"
@@ -43,8 +44,9 @@ def load(builds: list[str], folder: Path = Path(__file__).parent) -> Kernel:
             continue
         if shared.robust_attention_problem_size() != PROBLEM.size:
             return Kernel(fault="it was built from other sources; reinstall proattention")
-        shared.robust_attention_forward.argtypes = [ctypes.c_char_p]
-        return Kernel(build, shared.robust_attention_forward)
+        if shared.robust_attention_runs_here():
+            return Kernel(build, shared)
+        fault = f"this processor cannot run the {build} build"
     return Kernel(fault=fault)
 
 

@@ -14,7 +14,7 @@ INLINE Vec against_rows(const float* x, const float* y, i64 stride, i64 count, i
     const Vec part = load(x + d);
     const float* row = y + d;
     UNROLL for (int j = 0; j < kWidth; ++j) {  // spare lanes repeat the last row
-      sums[j] += term<op>(part, load(row));
+      sums[j] = add_term<op>(sums[j], part, load(row));
       if (j + 1 < count) row += stride;
     }
   }
@@ -22,7 +22,7 @@ INLINE Vec against_rows(const float* x, const float* y, i64 stride, i64 count, i
   if (d == size) return result;
   float rest[kWidth] = {};
   for (i64 j = 0; j < count; ++j)
-    for (i64 e = d; e < size; ++e) rest[j] += term<op>(x[e], y[j * stride + e]);
+    for (i64 e = d; e < size; ++e) rest[j] = add_term<op>(rest[j], x[e], y[j * stride + e]);
   return result + load(rest);
 }
 
@@ -48,18 +48,19 @@ INLINE void add_rows(const float* weights, const float* rows, i64 stride, i64 co
 
 class Row {
  public:
-  static i64 scratch_vectors(const Problem& p) { return (p.keys + 2 * p.value_size) / kWidth + 4; }
+  static i64 scratch_vectors(const Problem& p) { return vectors_for(p.keys) + 2 * vectors_for(p.value_size); }
 
   Row(const Head& head, i64 query, Vec* scratch)
       : head(head), p(head.p), query(query), keys(head.visible({query, query + 1})),
-        softmax(reinterpret_cast<float*>(scratch)), centre(softmax + whole_vectors(keys.size())),
+        softmax(floats(scratch)), centre(softmax + whole_vectors(keys.size())),
         next(centre + whole_vectors(p.value_size)) {}
 
   void attend() {
     score();
     const float top = exponentiate();
     const float mass = head.mass(move_centre<false>(), top);
-    for (i64 step = 0; step < p.steps; ++step) move_centre<true>();
+    // A step that leaves the centre exactly where it was would do so again.
+    for (i64 step = 0; step < p.steps && moved; ++step) move_centre<true>();
     float* out = p.out.at(head.b, head.h, query);
     for (i64 d = 0; d < p.value_size; ++d) out[d] = mass * centre[d];
   }
@@ -71,8 +72,9 @@ class Row {
   const i64 query;
   const Range keys;
   float *const softmax, *const centre, *const next;
+  bool moved = true;
 
-  static i64 whole_vectors(i64 floats) { return (floats + kWidth - 1) / kWidth * kWidth; }
+  static i64 whole_vectors(i64 count) { return vectors_for(count) * kWidth; }
 
   // against_rows for the keys from j on. A constant count lets the usual case unroll.
   template <Op op>
@@ -84,26 +86,27 @@ class Row {
 
   // From the centre to the values from j on.
   INLINE Vec distances(i64 j) const {
-    const i64 size = p.value_size, stride = head.value_stride;
+    const i64 size = p.value_size, stride = p.value.row;
     const Vec squared = against<Op::Distance>(centre, head.values, stride, j, size);
     Vec distance = root(squared);
-    if (any_above(squared, kLargestSquare))
+    if (!all_at_most(squared, kLargestSquare))
       for (int i = 0; i < kWidth; ++i) {
         const float* value = head.values + std::min(keys.first + j + i, keys.stop - 1) * stride;
-        if (squared[i] > kLargestSquare) distance[i] = wide_distance(value, centre, 1, size);
+        if (squared[i] > kLargestSquare)
+          distance[i] = wide_distance(size, [&](i64 d) { return double(value[d]) - centre[d]; });
       }
     return distance;
   }
 
   void score() {
     const float* q = p.query.at(head.b, head.h, query);
+    const bool has_mask = head.has_mask();
+    if (has_mask) head.masks(query, keys, softmax);
     for (i64 j = 0; j < keys.size(); j += kWidth) {
-      const Vec scores = p.scale * against<Op::Product>(q, head.keys, p.key.row, j, p.key_size);
-      store(softmax + j, p.softcap > 0 ? soft_capped(scores, p.softcap) : scores);
+      Vec scores = p.scale * against<Op::Product>(q, head.keys, p.key.row, j, p.key_size);
+      if (p.softcap > 0) scores = soft_capped(scores, p.softcap);
+      store(softmax + j, has_mask ? masked(scores, load(softmax + j)) : scores);
     }
-    if (head.has_mask())
-      for (i64 j = 0; j < keys.size(); ++j)
-        softmax[j] = masked(softmax[j], head.mask(query, keys.first + j));
     std::fill(softmax + keys.size(), softmax + whole_vectors(keys.size()), -kInf);
   }
 
@@ -111,8 +114,7 @@ class Row {
   float exponentiate() {
     Vec most = splat(kLowest);
     for (i64 j = 0; j < keys.size(); j += kWidth) most = at_least(most, load(softmax + j));
-    float top = kLowest;
-    for (int i = 0; i < kWidth; ++i) top = most[i] > top ? most[i] : top;
+    const float top = max_lanes(most);
     for (i64 j = 0; j < keys.size(); j += kWidth)
       store(softmax + j, exp_nonpositive(load(softmax + j) - top));
     return top;
@@ -121,7 +123,7 @@ class Row {
   // The plain mean, or one reweighting step from it. Returns the sum of the weights.
   template <bool reweight>
   float move_centre() {
-    const i64 size = p.value_size, stride = head.value_stride;
+    const i64 size = p.value_size, stride = p.value.row;
     const Penalty penalty = head.penalty;
     Vec totals{};
     std::fill_n(next, size, 0.f);
@@ -130,7 +132,7 @@ class Row {
       alignas(Vec) float weights[kBlock];
       for (i64 j = 0; j < count; j += kWidth) {
         Vec w = load(softmax + start + j);
-        if (reweight) w *= penalty.weight(distances(start + j), p.eps);
+        if (reweight) w *= penalty.weight(reciprocal(distances(start + j) + p.eps));
         store(weights + j, w);
         totals += w;
       }
@@ -139,7 +141,9 @@ class Row {
     const float step = reweight ? penalty.step_size : 1.f, total = sum_lanes(totals);
     const float share = total == 0.f ? 0.f : step / total;
     for (i64 d = 0; d < size; ++d)
-      centre[d] = step == 1.f ? next[d] * share : next[d] * share + centre[d] * (1 - step);
+      next[d] = step == 1.f ? next[d] * share : next[d] * share + centre[d] * (1 - step);
+    if (reweight) moved = !std::equal(next, next + size, centre);
+    std::copy_n(next, size, centre);
     return total;
   }
 };

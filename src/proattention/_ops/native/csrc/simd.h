@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <memory>
 #include <utility>
 #ifdef __AVX__
 #include <immintrin.h>
 #endif
 
 #define INLINE inline __attribute__((always_inline))
+#define NOINLINE inline __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 16")
 
 #if defined(__AVX512F__)
@@ -28,6 +30,12 @@ using Bits = std::uint32_t __attribute__((vector_size(4 * kWidth)));
 constexpr float kInf = std::numeric_limits<float>::infinity();
 constexpr float kLowest = std::numeric_limits<float>::lowest();
 
+// Scratch space, aligned and not cleared.
+using Buffer = std::unique_ptr<Vec[]>;
+inline Buffer buffer(i64 vectors) { return Buffer(new Vec[vectors]); }
+INLINE i64 vectors_for(i64 floats) { return (floats + kWidth - 1) / kWidth; }
+INLINE float* floats(Vec* x) { return reinterpret_cast<float*>(x); }
+
 INLINE Vec splat(float x) { return x - Vec{}; }
 INLINE void store(float* to, Vec x) { std::memcpy(to, &x, sizeof x); }
 INLINE Vec load(const float* from) {
@@ -40,15 +48,15 @@ INLINE Vec load(const float* from) {
 INLINE Vec at_least(Vec x, Vec bound) { return bound > x ? bound : x; }
 INLINE Vec at_most(Vec x, Vec bound) { return bound < x ? bound : x; }
 
-// Whether any lane of x is above the bound.
-INLINE bool any_above(Vec x, float bound) {
+// Whether every lane of x is at most the bound. A NaN is not.
+INLINE bool all_at_most(Vec x, float bound) {
 #if defined(__AVX512F__)
-  return _mm512_cmp_ps_mask(x, splat(bound), _CMP_GT_OQ);
+  return !_mm512_cmp_ps_mask(x, splat(bound), _CMP_NLE_UQ);
 #elif defined(__AVX__)
-  return _mm256_movemask_ps((Vec)(x > bound));
+  return _mm256_movemask_ps((Vec)(x <= bound)) == 0xff;
 #else
-  const auto above = x > bound;
-  return (above[0] | above[1]) | (above[2] | above[3]);
+  const auto within = x <= bound;
+  return (within[0] & within[1]) & (within[2] & within[3]);
 #endif
 }
 
@@ -92,35 +100,60 @@ INLINE Vec soft_capped(Vec x, float cap) {
   return x < 0.f ? -size : size;
 }
 
-// The sums of neighbouring lanes of a, then of b.
-template <unsigned... I>
-INLINE Vec add_pairs(Vec a, Vec b, std::integer_sequence<unsigned, I...>) {
+// Lane i of the result is lane kStep * i + kFirst of a followed by b.
+template <unsigned kStep, unsigned kFirst, unsigned... I>
+INLINE Vec pick_lanes(Vec a, Vec b, std::integer_sequence<unsigned, I...>) {
 #ifdef __clang__
-  return __builtin_shufflevector(a, b, (2 * I)...) + __builtin_shufflevector(a, b, (2 * I + 1)...);
+  return __builtin_shufflevector(a, b, (kStep * I + kFirst)...);
 #else
-  return __builtin_shuffle(a, b, Bits{(2 * I)...}) + __builtin_shuffle(a, b, Bits{(2 * I + 1)...});
+  return __builtin_shuffle(a, b, Bits{(kStep * I + kFirst)...});
 #endif
 }
+
+constexpr std::make_integer_sequence<unsigned, kWidth> kLanes;
+INLINE Vec even_lanes(Vec a, Vec b) { return pick_lanes<2, 0>(a, b, kLanes); }
+INLINE Vec odd_lanes(Vec a, Vec b) { return pick_lanes<2, 1>(a, b, kLanes); }
 
 // Lane j of the result is the sum of the lanes of x[j].
 INLINE Vec sum_each(Vec (&x)[kWidth]) {
   UNROLL for (int count = kWidth / 2; count > 0; count /= 2) {
     UNROLL for (int j = 0; j < count; ++j)
-      x[j] = add_pairs(x[2 * j], x[2 * j + 1], std::make_integer_sequence<unsigned, kWidth>{});
+      x[j] = even_lanes(x[2 * j], x[2 * j + 1]) + odd_lanes(x[2 * j], x[2 * j + 1]);
   }
   return x[0];
 }
 
-INLINE float sum_lanes(Vec x) {
-  float sum = 0;
-  for (int i = 0; i < kWidth; ++i) sum += x[i];
-  return sum;
+INLINE void transpose(Vec (&x)[kWidth]) {
+  UNROLL for (int round = 1; round < kWidth; round *= 2) {
+    Vec y[kWidth];
+    UNROLL for (int j = 0; j < kWidth / 2; ++j) {
+      y[j] = even_lanes(x[2 * j], x[2 * j + 1]);
+      y[j + kWidth / 2] = odd_lanes(x[2 * j], x[2 * j + 1]);
+    }
+    UNROLL for (int j = 0; j < kWidth; ++j) x[j] = y[j];
+  }
 }
 
-// Distances subtract before squaring: |v|^2 + |z|^2 - 2 v.z cancels just where 1/r is steepest.
-enum class Op { Product, Distance };
+template <int kSpan = kWidth / 2>
+INLINE float sum_lanes(Vec x) {
+  if constexpr (kSpan == 0) return x[0];
+  else return sum_lanes<kSpan / 2>(x + pick_lanes<1, kSpan>(x, x, kLanes));
+}
+
+template <int kSpan = kWidth / 2>
+INLINE float max_lanes(Vec x) {
+  if constexpr (kSpan == 0) return x[0];
+  else return max_lanes<kSpan / 2>(at_least(x, pick_lanes<1, kSpan>(x, x, kLanes)));
+}
+
+// What is summed over two rows. A distance subtracts before it squares, since |v|^2 + |z|^2 - 2 v.z
+// cancels just where 1/r is steepest. For `Pairs`, see bfloat16.h.
+enum class Op { Product, Distance, Pairs };
 
 template <Op op, class T>
-INLINE T term(T a, T b) {
-  return op == Op::Distance ? (a - b) * (a - b) : a * b;
+INLINE T add_term(T sum, T a, T b) {
+#ifdef __AVX512BF16__
+  if constexpr (op == Op::Pairs) return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+#endif
+  return op == Op::Distance ? sum + (a - b) * (a - b) : sum + a * b;
 }

@@ -22,8 +22,9 @@ from proattention._support import compat
 from tests.adapters.models import Fused, close, differs, encoder, output, text, tiny, vectors
 
 SOURCE = Path(pa.__file__).parent
-# Of named tuples, PyTorch Geometric and Ray.
-OTHERS = {"_asdict", "_fields", "_replace", "_alpha", "_cached", "_private"}
+# Of named tuples, sys, PyTorch Geometric and Ray.
+OTHERS = {"_asdict", "_fields", "_replace", "_getframe", "_current_frames"}
+OTHERS |= {"_alpha", "_cached", "_private"}
 TRANSFORMS = [
     "torch._C._are_functorch_transforms_active",
     "torch.autograd.forward_ad._current_level",

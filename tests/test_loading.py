@@ -7,6 +7,7 @@ import transformers
 import proattention as pa
 from proattention._loading.saved import load_any
 from tests.adapters.models import close, config, output, states, tiny
+from tests.evaluation import fakes
 
 pytestmark = pytest.mark.filterwarnings("error::proattention.UndefendedWarning")
 DEFENCE = pa.Config(pa.MCP([1, 2, 3, 4]), layers=[0, -1], overrides={-1: {"penalty": "l1"}})
@@ -104,3 +105,25 @@ def test_a_restored_model_saves_no_defence_however_it_was_loaded(tmp_path):
     )
     pa.restore(pa.robustify(model)).save_pretrained(tmp_path / "plain")
     assert "proattention" not in (tmp_path / "plain" / "config.json").read_text()
+
+
+@pytest.mark.parametrize("defence", [pa.L1(), "repair"])
+def test_the_stock_pipeline_refuses_a_defended_folder_in_one_line(defence, tmp_path):
+    model, tokenizer = fakes.classifier(), fakes.tokenizer()
+    classify = transformers.pipeline("text-classification", model, tokenizer=tokenizer)
+    pa.robustify(classify, defence=defence).save_pretrained(tmp_path)
+    for task in ("text-classification", "sentiment-analysis", "feature-extraction"):
+        for options in ({}, {"attn_implementation": "eager"}):
+            with pytest.raises(AttributeError, match=r"\A.*proattention\.pipeline.*\Z"):
+                transformers.pipeline(task, str(tmp_path), model_kwargs=options)
+    pa.restore(pa.pipeline(tmp_path)).save_pretrained(tmp_path / "plain")
+    assert transformers.pipeline("text-classification", str(tmp_path / "plain"))("good film")
+
+
+def test_status_says_when_a_saved_defence_was_dropped_in_loading(tmp_path):
+    pa.robustify(tiny("bert"), "l1").save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="would open it WITHOUT its defence"):
+        transformers.AutoModel.from_pretrained(tmp_path)
+    model = transformers.AutoModel.from_pretrained(tmp_path, attn_implementation="eager")
+    assert "saved with a defence" in pa.status(model).missed[0].reason
+    assert states(pa.robustify(model, pa.Config.load(tmp_path), layers=0)) == ["robust", "plain"]

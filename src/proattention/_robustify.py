@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
+from ._adapters.threads import between_calls
 from ._config import Config, Selectors
 from ._penalties import PerHead
 from ._settings import Backend, Gradient, PenaltyLike
 from .defences import _stack
-from .defences._pipelines import check_servable, default_for, module_of, route
+from .defences._pipelines import check_servable, default_for, module_of, route, unroute
 from .defences._registry import DefenceChoice, DefenceLike
 
 ModelOrPipeline = TypeVar("ModelOrPipeline")
@@ -32,7 +33,7 @@ def robustify(
     """Defend a model or a transformers pipeline, in place, and return it.
 
     No weight and no other model changes. A second call replaces the defences of the first, and a
-    call that raises changes nothing.
+    call that raises changes nothing. It waits for the calls that other threads are making.
 
     Args:
         defence: A defence, or a list of them in the order in which they see an input. Each is a
@@ -58,8 +59,11 @@ def robustify(
     module = module_of(arguments.pop("model"))
     stack = DefenceChoice.of(**arguments).resolve(default=partial(default_for, model))
     check_servable(model, stack)
-    _stack.put_on(module, stack)
-    route(model, stack)
+    with between_calls(module, first=partial(route, model, stack)):
+        try:
+            _stack.put_on(module, stack)
+        finally:
+            unroute(model)
     return model
 
 

@@ -97,7 +97,7 @@ def test_it_streams_and_always_ends_the_stream():
 
 def test_it_stacks_with_repair_and_attention_and_leaves_the_model_as_it_was():
     hidden, model, seen = ["Ro\u200bme"] * 3, copier.model(), []
-    model.register_forward_hook(lambda *_: seen.append(pa.status(model).config))
+    model.register_forward_hook(lambda own, *_: seen.append(pa.status(own).config))
     assert ask(hidden, model).text == "?"
     found = ask(hidden, model, defence=[pa.Repair(), pa.Isolate(), pa.MCP()])
     assert (found.text, found.certified) == ("Rome", True)
@@ -107,6 +107,16 @@ def test_it_stacks_with_repair_and_attention_and_leaves_the_model_as_it_was():
     pa.robustify(model, pa.L1())
     assert ask(hidden, model, defence=pa.Isolate()).certified
     assert seen[-1].penalty == pa.L1()  # the model's own stays on
+
+
+@pytest.mark.parametrize("defence", ["none", pa.MCP()])
+def test_another_defence_for_one_answer_never_reaches_other_callers(defence):
+    model, seen = pa.robustify(copier.model(), pa.L1()), set()
+    model.register_forward_hook(
+        lambda *_: seen.update((x.state, x.settings.penalty) for x in pa.status(model))
+    )
+    ask(POISONED, model, defence=defence)
+    assert seen == {("robust", pa.L1())}
 
 
 def test_a_pipeline_with_isolate_never_answers_undefended(tmp_path):

@@ -8,7 +8,8 @@ import dis
 import functools
 import inspect
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ _OPAQUE = (
     "transformers.masking_utils.", "transformers.modeling_utils.", "transformers.integrations.",
 )  # fmt: skip
 _LOADS = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "LOAD_DEREF", "IMPORT_FROM")
+_LARGEST_TABLE = 64
+_MODULE_STATE = frozenset(vars(nn.Module()))  # its tables of hooks, parameters and children
 
 
 class Code(NamedTuple):
@@ -35,13 +38,25 @@ class Code(NamedTuple):
 def code_of(module: nn.Module, method: str = "forward") -> Code:
     """A method, with the methods and functions that it names."""
     held = tuple(
-        (name, value)
-        for name, value in vars(module).items()
+        (name, _function(value))
+        for name, attribute in vars(module).items()
+        if name not in _MODULE_STATE
+        for value in _entries(attribute)
         if inspect.isroutine(value) or isinstance(value, functools.partial)
     )
-    unbound = tuple((name, _function(value)) for name, value in held)
     cls: type = type(module)
-    return _read(cls, unbound, method)
+    return _read(cls, held, method)
+
+
+def forget_code() -> None:
+    """A class or a global may have been patched since it was read."""
+    _read.cache_clear()
+
+
+def forward_name(module: nn.Module) -> str:
+    """Which function runs at the heart of `forward`, inside any wrappers."""
+    function = _function(module.forward)
+    return f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
 
 
 def other_methods(module: nn.Module) -> list[str]:
@@ -63,14 +78,15 @@ def words_of(function: Any) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=1024)
 def _read(cls: type, held: tuple[tuple[str, Any], ...], method: str) -> Code:
-    def members(name: str) -> list[Any]:
+    def members(name: str, inherited: bool = False) -> list[Any]:
         found = [value for key, value in held if key == name]
-        return found + [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
+        of_class = [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
+        return found + of_class if inherited else found or of_class[:1]
 
     names: Counter[str] = Counter()
     words: set[str] = set()
     seen: list[FunctionType] = []
-    pending = members(method)[:1] + members(compat.HOOKED_FORWARD)[:1] * (method == "forward")
+    pending = members(method) + members(compat.HOOKED_FORWARD) * (method == "forward")
     while pending:
         function = _function(pending.pop())
         if not isinstance(function, FunctionType) or function in seen or _is_opaque(function):
@@ -81,8 +97,9 @@ def _read(cls: type, held: tuple[tuple[str, Any], ...], method: str) -> Code:
         words |= constants
         for name, count in loaded.items():
             # `self.child.forward` is not ours, and `super().forward` is.
-            own = members(name)[: None if "super" in loaded else 1]
-            for target in map(_function, (*own, *_visible(function, name, loaded))):
+            own = members(name, inherited="super" in loaded)
+            meant = map(_entries, (*own, *_visible(function, name, loaded)))
+            for target in map(_function, chain.from_iterable(meant)):
                 pending.append(target)
                 if inspect.isroutine(target) and getattr(target, "__name__", name) != name:
                     names[target.__name__] += count  # imported or stored under another name
@@ -102,6 +119,13 @@ def _visible(function: FunctionType, name: str, loaded: Counter[str]) -> Iterato
             yield vars(holder).get(name)
         elif name == "apply" and isinstance(holder, type) and issubclass(holder, autograd.Function):
             yield holder.forward
+
+
+def _entries(value: Any) -> Iterable[Any]:
+    """Those of a table of functions, any of which may be called; else the value itself."""
+    if type(value) not in (dict, list, tuple) or len(value) > _LARGEST_TABLE:
+        return (value,)
+    return value.values() if isinstance(value, dict) else value
 
 
 def _function(value: Any) -> Any:

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from . import geometric, handwritten, interface, repeats, torch_nn
-from .code import code_of
-from .layer import Adapter
+from .code import code_of, forget_code
+from .layer import Adapter, layer_of
 
 # The first that recognises a module gets it.
 ADAPTERS: tuple[Adapter, ...] = (interface, torch_nn, geometric, handwritten)
@@ -42,6 +42,7 @@ class Site(NamedTuple):
 
 def find_sites(model: nn.Module) -> list[Site]:
     """In the order of `named_modules`."""
+    forget_code()
     uses = repeats.uses_by_module(model)
     sites: list[Site] = []
     seen: set[nn.Module] = set()
@@ -51,6 +52,8 @@ def find_sites(model: nn.Module) -> list[Site]:
         seen.add(module)
         start = len(sites)
         adapter, obstacle = _examine(module)
+        if adapter is None and layer_of(module) is not None:
+            obstacle = obstacle or "its forward was replaced after robustify"
         if adapter is not None or obstacle is not None:
             sites.append(Site(path, module, adapter, obstacle, uses.get(module, 1)))
         is_site = len(sites) > start
@@ -60,7 +63,7 @@ def find_sites(model: nn.Module) -> list[Site]:
                 visit(f"{path}.{name}" if path else name, child, in_attention or is_site)
         if len(sites) > start or any(child in holders for child in module.children()):
             holders.add(module)
-        elif not in_attention and handwritten.is_named_attention(module):
+        elif not in_attention and handwritten.looks_like_attention(module):
             sites.append(Site(path, module, None, "its code calls no softmax", 1))
             holders.add(module)
 

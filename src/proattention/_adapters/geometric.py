@@ -124,8 +124,7 @@ def _aggregate(
     layer = active_layer(module)
     if layer is None:
         return aggregate(inputs, index, ptr, dim_size)
-    if not torch.compiler.is_compiling():
-        layer.choice = _SERVED
+    layer.note_run(_SERVED)
     nodes = _count_nodes(index, dim_size)
     _report(layer, inputs, index, nodes)
     return aggregate_edges(layer.settings_at(), inputs[..., -1:], inputs[..., :-1], index, nodes)

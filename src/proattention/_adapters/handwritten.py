@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from torch import nn
+from torch import fx, nn
 
 from .._support import compat
 from . import interface, patches
@@ -21,10 +21,20 @@ _OVER_EXPERTS = re.compile(r"Rout(er|ing)|Gat(e|ing)|Mo[eE]|Expert")
 _ROUTING = re.compile(r"(?i)rout(er|ing)|moe|expert")
 _WEIGHTS = re.compile(r"(att|attn|attention)s?(_(weight|prob|score|map)s?)?")
 _QUERY = re.compile(r"(?i)(to_|w_?|linear_|fc_)?(q|query|qkv|query_key_value)(_?proj|_lin\w*)?")
+_PROJECTION = re.compile(r"(?i)(to_)?(qkv|query_key_value)(_?proj)?|(q|query)_?proj|to_q")
 
 
 def is_named_attention(module: nn.Module) -> bool:
     return bool(_NAMED.search(type(module).__name__))
+
+
+def looks_like_attention(module: nn.Module) -> bool:
+    """For code that calls no softmax: it may spell one out, or be handed its attention function."""
+    if is_named_attention(module) or type(module).__module__.startswith("transformers."):
+        return is_named_attention(module)
+    names = code_of(module).names
+    spelled = names.keys() >= {"log_softmax", "exp"} and sum(names[x] for x in PRODUCTS) > 1
+    return spelled or any(map(_PROJECTION.fullmatch, compat.child_names(module)))
 
 
 def examine(module: nn.Module) -> Detection | None:
@@ -53,6 +63,7 @@ def attach(module: nn.Module, layer: Layer) -> None:
         routes=any(map(_ROUTING.search, (*parts, *code_of(module).names))),
         batch_major=type(module).__module__.startswith(("torch.", "transformers.")),
         heads=max(interface.stated_heads(module) | {1}),
+        traced=any(isinstance(each, fx.GraphModule) for each in module.modules()),
     )
     patches.set_attribute(module, "_proattention_traits", traits)
     for method in ("forward", *_attending_methods(module)):
@@ -67,13 +78,22 @@ def shield(module: nn.Module) -> None:
 
 def _intercepted(module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     layer = active_layer(module)
-    if layer is None or is_watched(layer):
+    if layer is None:
         return forward(*args, **kwargs)
+    if is_watched(layer):  # a method that another one calls, or a module that calls itself
+        output = forward(*args, **kwargs)
+        layer.note_run(None)
+        return output
     scope = Scope(layer, module._proattention_traits, (*args, *kwargs.values()))
     with scope:
         output = forward(*args, **kwargs)
     scope.report(output)
     return scope.with_reweighted(output)
+
+
+def attends_in_forward(module: nn.Module) -> bool:
+    """And not in another method, which has its own wrapper."""
+    return code_of(module).names.keys().isdisjoint(_attending_methods(module))
 
 
 def _attending_methods(module: nn.Module) -> list[str]:

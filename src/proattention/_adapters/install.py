@@ -1,7 +1,6 @@
 """Put ProAttention on a model, pause it, and take it off."""
 
 import dataclasses
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -12,7 +11,17 @@ from .._config import Config, Selectors, settings_by_layer, with_layers, with_se
 from .._penalties import MCP, Huber, Penalty
 from .._settings import Gradient, PenaltyLike, Settings
 from .._support.errors import InputError, warn
-from . import geometric, handwritten, interface, long_inputs, patches, repeats, saving, torch_nn
+from . import (
+    bypass,
+    geometric,
+    handwritten,
+    interface,
+    long_inputs,
+    patches,
+    repeats,
+    saving,
+    torch_nn,
+)
 from .discovery import Site, find_sites
 from .fit import check_fit, guard_damping
 from .layer import LAYER_ATTRIBUTE, Layer, UndefendedWarning, layer_of, layers_in
@@ -23,7 +32,6 @@ Plan = list[tuple[Site, Layer]]
 # Each sees every module that has a defended layer inside it.
 _SURROUNDINGS = (repeats.prepare, long_inputs.prepare, torch_nn.prepare, saving.prepare)
 _NAMES_IN_A_MESSAGE = 8
-_pausing = threading.Lock()
 _T5_FAMILY = {"t5", "mt5", "umt5", "longt5"}  # their values lie much further apart
 
 
@@ -60,16 +68,6 @@ def uninstall(model: Model) -> Model:
 
 
 @contextmanager
-def paused(model: Model) -> Iterator[Model]:
-    layers = layers_in(model)
-    _add_pause(layers, 1)
-    try:
-        yield model
-    finally:
-        _add_pause(layers, -1)
-
-
-@contextmanager
 def differentiated(model: nn.Module, gradient: Gradient) -> Iterator[None]:
     """Forward passes inside the block get this gradient, whatever the model's own settings say."""
     before = {layer: layer.uses for layer in layers_in(model)}
@@ -92,12 +90,6 @@ def is_robustified(model: nn.Module) -> bool:
 def config_of(model: nn.Module) -> Config | None:
     """Settings that give a plain copy of the model the same defence; None if it has none."""
     return saving.current_config(model) if is_robustified(model) else None
-
-
-def _add_pause(layers: list[Layer], change: int) -> None:
-    with _pausing:
-        for layer in layers:
-            layer.pauses += change
 
 
 def _plan(model: nn.Module, sites: list[Site], config: Config, layers: Selectors | None) -> Plan:
@@ -160,12 +152,14 @@ def _listed(sites: list[Site]) -> str:
 
 def _install(model: nn.Module, sites: list[Site], plan: Plan) -> None:
     uninstall(model)
-    holders = {site.module for site in sites}
+    holders, unhooked = {site.module for site in sites}, torch_nn.takes_no_hooks(model)
     for site, layer in plan:
         assert site.adapter is not None
         patches.set_attribute(site.module, LAYER_ATTRIBUTE, layer)
         site.adapter.attach(site.module, layer)
         saving.watch(site.module)
+        if site.module not in unhooked:
+            bypass.watch_layer(site.module, layer)
         if any(each and each.adjustments.damping is not None for each in layer.uses):
             patches.keep_hook(site.module, guard_damping(site.module))
     enclosing = [site.module for site, layer in plan if layer.mechanism == handwritten.MECHANISM]
@@ -175,6 +169,8 @@ def _install(model: nn.Module, sites: list[Site], plan: Plan) -> None:
     for module in filter(is_robustified, model.modules()):
         for prepare in _SURROUNDINGS:
             prepare(module)
+    if plan and model not in unhooked:
+        patches.keep_hook(model, model.register_forward_hook(bypass.ModelCheck(model, sites)))
 
 
 def default_penalty(model: nn.Module, sites: Sequence[Site]) -> Penalty:

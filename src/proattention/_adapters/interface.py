@@ -57,7 +57,7 @@ class ConfigView:
         vars(self).update(_real=real, _layer=layer, _significant=significant)
 
     def _attention_name(self) -> str | None:
-        paused = self._layer is not None and self._layer.pauses > 0
+        paused = self._layer is not None and self._layer.is_paused
         return compat.attention_name(self._real) if paused else NAME
 
     def __getattr__(self, name: str) -> Any:
@@ -210,8 +210,7 @@ def robust_attention(
     else:
         output, choice, _ = serve(call, settings, observe)
         weights = None
-    if not torch.compiler.is_compiling():
-        layer.choice = choice
+    layer.note_run(choice)
     return output.transpose(1, 2).contiguous(), weights
 
 

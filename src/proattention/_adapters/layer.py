@@ -1,10 +1,13 @@
 """What an adapter is, and the state that it leaves on an attention module."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from threading import get_ident
 from typing import Any, NamedTuple, Protocol
 
+import torch
 from torch import nn
 
 from .._ops.dispatch import Choice
@@ -31,8 +34,12 @@ class Layer:
     uses: tuple[Settings | None, ...]
     peers: list["Layer"] = field(repr=False)  # all layers of the same `robustify` call
     pauses: int = 0  # open `disabled` blocks
+    paused_threads: list[int] = field(default_factory=list)  # inside `paused_in_this_thread`
     choice: Choice | None = None  # what served the last uncompiled call
     miss: str | None = None  # why a call left attention plain
+    bypass: str | None = None  # why the last call went around the defence altogether
+    # By thread: the defence has run in this call of the model, and, if True, of the module too.
+    ran: dict[int, bool] = field(default_factory=dict, repr=False)
     # Set by probes, for each use: tensors in place of the settings, and who is told of each call.
     learned: Mapping[int, Learnable] | None = None
     watchers: tuple[tuple[int, Callable[..., None]], ...] = ()
@@ -59,6 +66,22 @@ class Layer:
 
         return observe
 
+    @property
+    def is_paused(self) -> bool:
+        # The compiler cannot trace `get_ident`, so the empty list comes first.
+        return self.pauses > 0 or (bool(self.paused_threads) and get_ident() in self.paused_threads)
+
+    def note_run(self, choice: Choice | None) -> None:
+        """The defence has run. Compiled code keeps no notes."""
+        if not torch.compiler.is_compiling():
+            self.choice, self.bypass, self.ran[get_ident()] = choice or self.choice, None, True
+
+    def report_bypass(self, reason: str) -> None:
+        known, self.bypass = self.bypass is not None, reason
+        if not known:
+            message = f"{self.path or 'the model'} runs undefended: {reason}"
+            warnings.warn(message, UndefendedWarning, stacklevel=2)
+
     def report_miss(self, reason: str) -> None:
         """Say that a call left attention plain: a warning, or an error if no layer is left."""
         known, self.miss = self.miss is not None, reason
@@ -73,7 +96,8 @@ class Layer:
 
     def __getstate__(self) -> dict[str, Any]:
         # No `disabled` block or probe would ever end for a copy made inside one.
-        return {**vars(self), "pauses": 0, "learned": None, "watchers": ()}
+        idle = {"pauses": 0, "paused_threads": [], "learned": None, "watchers": (), "ran": {}}
+        return vars(self) | idle
 
 
 def layer_of(module: nn.Module) -> Layer | None:
@@ -87,7 +111,17 @@ def layers_in(model: nn.Module) -> list[Layer]:
 def active_layer(module: nn.Module) -> Layer | None:
     """The module's layer, unless it is disabled."""
     layer = getattr(module, LAYER_ATTRIBUTE, None)
-    return None if layer is None or layer.pauses else layer
+    return None if layer is None or layer.is_paused else layer
+
+
+@contextmanager
+def paused_in_this_thread(model: nn.Module) -> Iterator[None]:
+    """For a plain pass in the midst of serving, when the other threads must stay defended."""
+    with ExitStack() as undo:
+        for layer in layers_in(model):
+            layer.paused_threads.append(get_ident())
+            undo.callback(layer.paused_threads.remove, get_ident())
+        yield
 
 
 class Detection(NamedTuple):
@@ -107,7 +141,6 @@ class Adapter(Protocol):
     def attach(self, module: nn.Module, layer: Layer) -> None:
         """Defend the module, changing it only through `patches`.
 
-        From then on it must run as before while `layer.pauses` is above 0, and otherwise use
-        `layer.settings_at` and `layer.observer_at` and, unless it is being compiled, set
-        `layer.choice`.
+        From then on it must run as before while `layer.is_paused`, and otherwise use
+        `layer.settings_at` and `layer.observer_at`, and call `layer.note_run`.
         """

@@ -59,4 +59,6 @@ def _would_gain(module: nn.Module) -> bool:
     if compat.is_tracing() or any(map(compat.may_be_compiled, inside[1:])):
         return False
     layers = map(layer_of, inside)
-    return compat.HAS_LAZY_TENSORS and any(each is not None and not each.pauses for each in layers)
+    return compat.HAS_LAZY_TENSORS and any(
+        each is not None and not each.is_paused for each in layers
+    )

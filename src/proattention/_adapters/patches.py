@@ -16,6 +16,7 @@ _FORWARDS = ("forward", compat.HOOKED_FORWARD)
 
 @dataclass
 class _Record:
+    owner: nn.Module
     before: dict[str, Any] = field(default_factory=dict)  # lacks the names that were not set
     after: dict[str, Any] = field(default_factory=dict)
     methods: dict[str, Any] = field(default_factory=dict)  # as they were before any wrapping
@@ -23,7 +24,7 @@ class _Record:
 
 
 def _record(module: nn.Module) -> _Record:
-    return vars(module).setdefault(_RECORD, _Record())
+    return vars(module).setdefault(_RECORD, _Record(module))
 
 
 def set_attribute(module: nn.Module, name: str, value: Any) -> None:
@@ -72,6 +73,11 @@ def is_wrapped(module: nn.Module, name: str) -> bool:
 
 def keep_hook(module: nn.Module, handle: RemovableHandle) -> None:
     _record(module).hooks.append(handle)
+
+
+def is_shallow_copy(module: nn.Module) -> bool:
+    """Whether it was copied from a changed module, whose parts and record it then shares."""
+    return _RECORD in vars(module) and _record(module).owner is not module
 
 
 def overwritten(module: nn.Module) -> str | None:

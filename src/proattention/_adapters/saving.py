@@ -17,10 +17,25 @@ from .._support.errors import InputError
 from . import interface, patches
 from .discovery import find_sites
 from .layer import UndefendedWarning, layer_of
+from .threads import as_one_call
 
 # Saved as the attention implementation. Nothing registers it, so `from_pretrained` raises an error
 # that quotes it, where it would otherwise return an undefended model.
-MARKER = "defended: open this model with proattention.load"
+_ADVICE = "This model is defended: open it with proattention.pipeline or proattention.load."
+MARKER = f"{_ADVICE} Any other attn_implementation would open it WITHOUT its defence"
+# transformers.pipeline buries that error in the tracebacks of several classes. Before it loads
+# anything, it looks up the class that the config gives for its task, and fails on this name.
+_PIPELINES, _REFUSAL = "custom_pipelines", {"impl": "proattention", "pt": [_ADVICE]}
+_TASKS = {
+    "ForSequenceClassification": (
+        "text-classification", "sentiment-analysis", "zero-shot-classification",
+    ),
+    "ForTokenClassification": ("token-classification", "ner"),
+    "ForImageClassification": ("image-classification",),
+    "ForMaskedLM": ("fill-mask",),
+    "ForCausalLM": ("text-generation",),
+    "LMHeadModel": ("text-generation",),
+}  # fmt: skip
 
 # On a model, its defences other than ProAttention. In config.json, all of them in that case.
 STACK_ATTRIBUTE, STACK_KEY = "_proattention_stack", "proattention_defences"
@@ -45,23 +60,45 @@ def current_config(model: nn.Module, prefix: str = "") -> Config | None:
     return config_from_layers(layers)
 
 
+def tasks_of(model: nn.Module) -> tuple[str, ...]:
+    """The pipelines that its class is for, the usual one first."""
+    return next((x for end, x in _TASKS.items() if type(model).__name__.endswith(end)), ())
+
+
+def came_with_defence(module: nn.Module) -> bool:
+    """Whether it was opened from a defended folder, and has had no `robustify` since."""
+    return not {SAVED_KEY, STACK_KEY}.isdisjoint(_entries(module))
+
+
+def _entries(module: nn.Module) -> dict[str, Any]:
+    return getattr(interface.real_config(module), "__dict__", {})
+
+
 def prepare(module: nn.Module) -> None:
     modeling = sys.modules.get("transformers.modeling_utils")
     saves = modeling is not None and isinstance(module, modeling.PreTrainedModel)
     if saves and not patches.is_wrapped(module, "save_pretrained"):
-        patches.wrap_method(module, "save_pretrained", _save_with_defence)
+        patches.wrap_method(module, "save_pretrained", _save_between_changes)
 
 
 def forget(module: nn.Module) -> None:
     """Drop the defence that came with a loaded config, or a later save would bring it back."""
-    for key in (SAVED_KEY, STACK_KEY):
-        getattr(interface.real_config(module), "__dict__", {}).pop(key, None)
+    if came_with_defence(module):
+        entries = _entries(module)
+        for key in (SAVED_KEY, STACK_KEY):
+            entries.pop(key, None)
+        if own := {k: x for k, x in entries.pop(_PIPELINES, {}).items() if x != _REFUSAL}:
+            entries[_PIPELINES] = own
 
 
 def watch(module: nn.Module) -> None:
     """Object if this layer is saved in a way that would drop the defence."""
     patches.set_attribute(module, "__prepare_scriptable__", _refuse_script)
     patches.keep_hook(module, module.register_state_dict_pre_hook(_warn_if_dropped))
+
+
+def _save_between_changes(model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return as_one_call(model, _save_with_defence, model, *args, **kwargs)
 
 
 def _save_with_defence(model: Any, save: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -72,9 +109,10 @@ def _save_with_defence(model: Any, save: Callable[..., Any], /, *args: Any, **kw
         return save(*args, **kwargs)
     config = interface.real_config(model)
     marked = _marked(config)
+    refused = dict.fromkeys((*tasks_of(model), "feature-extraction"), _REFUSAL)
+    vars(marked)[_PIPELINES] = refused | vars(config).get(_PIPELINES, {})
     if stack:
         vars(marked)[STACK_KEY] = stack.to_dict(defence)
-        vars(marked)["attn_implementation"] = MARKER + " or proattention.pipeline"
     elif defence:
         vars(marked)[SAVED_KEY] = defence.to_dict()
     token = _saving.set(True)

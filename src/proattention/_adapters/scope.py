@@ -1,5 +1,6 @@
 """Intercept the torch calls of one attention module, for the length of one forward call."""
 
+from itertools import islice
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from .._ops.observer import Observer
 from .._support import compat
 from .._support.errors import InputError
 from .layer import Layer
+from .threads import own_frames
 from .weights import NAMES, PRODUCTS, Weights, einsum_product, follow, matrix_product
 
 _DENSE = Choice("reference", "the layer's own code makes the dense attention weights")
@@ -38,6 +40,7 @@ class Traits(NamedTuple):
     routes: bool  # it holds experts, so a softmax without scores may be a choice among them
     batch_major: bool  # where it merges batch and heads, it is known to put the batch first
     heads: int = 1  # as it states them, if it does
+    traced: bool = False  # its own code is a graph of torch.fx
 
 
 class Scope(TorchFunctionMode):
@@ -68,6 +71,8 @@ class Scope(TorchFunctionMode):
         if self.pauses:
             return func(*args, **kwargs)
         name = NAMES.get(func, "")
+        if name and not self.traits.traced and _in_compiled_graph():
+            return func(*args, **kwargs)
         if name == "scaled_dot_product_attention":
             return self._fused(func, *args, **kwargs)
         if name == "multi_head_attention_forward":
@@ -95,8 +100,7 @@ class Scope(TorchFunctionMode):
         skipped = isinstance(output, Tensor) and any(output is given for given in self.inputs)
         if miss is None and self.choice is None and not self.delegated and not skipped:
             miss = "it ran neither SDPA nor a softmax over query-key products"
-        if self.choice is not None and not torch.compiler.is_compiling():
-            self.layer.choice = self.choice
+        self.layer.note_run(self.choice)
         if miss is not None:
             self.layer.report_miss(miss)
 
@@ -261,6 +265,13 @@ class Scope(TorchFunctionMode):
             self.miss = "it attends over channels, not tokens"
             return True
         return False
+
+
+def _in_compiled_graph() -> bool:
+    """The compiler's eager back end runs a graph, defended already, inside the mode again."""
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    return any(compat.is_fx_code(each.f_code) for each in islice(own_frames(), 5))
 
 
 def is_watched(layer: Layer) -> bool:

@@ -14,7 +14,6 @@ from .layer import Detection, Layer, layers_in
 
 MECHANISM = handwritten.MECHANISM
 
-_HOOK = "_proattention_unfusing_hook"
 _WITH_FUSED_PATH = (nn.MultiheadAttention, nn.TransformerEncoder, nn.TransformerEncoderLayer)
 
 
@@ -35,22 +34,25 @@ def attach(module: nn.Module, layer: Layer) -> None:
     handwritten.attach(module, layer)
     # Code compiled from torch's own modules has no guard that would notice the change.
     compat.forget_compiled_code()
-    # An encoder layer around it may be out of our sight. Any hook keeps that off its fused path.
-    hook = module.register_forward_pre_hook(_do_nothing)
-    patches.keep_hook(module, hook)
-    patches.set_attribute(module, _HOOK, hook)
+
+
+def takes_no_hooks(model: nn.Module) -> set[nn.Module]:
+    """Any hook in an encoder layer keeps it off its fused path, which `disabled` must take.
+
+    For an encoder layer that is out of our sight, that is just what the defence needs.
+    """
+    layers = (each for each in model.modules() if isinstance(each, nn.TransformerEncoderLayer))
+    return {module for layer in layers for module in (layer, layer.self_attn)}
 
 
 def prepare(module: nn.Module) -> None:
-    if isinstance(module, nn.TransformerEncoderLayer) and _HOOK in vars(module.self_attn):
-        vars(module.self_attn)[_HOOK].remove()  # in sight after all, so `disabled` may fuse
     if isinstance(module, _WITH_FUSED_PATH):
         patches.set_attribute(module, "_proattention_inside", layers_in(module))
         patches.wrap_method(module, "forward", _unfused)
 
 
 def _unfused(module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if all(layer.pauses for layer in getattr(module, "_proattention_inside", ())):
+    if all(layer.is_paused for layer in getattr(module, "_proattention_inside", ())):
         return forward(*args, **kwargs)
     if args and getattr(args[0], "is_nested", False):
         raise InputError(
@@ -73,7 +75,3 @@ def _unfused(module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: 
         return forward(*args, **kwargs)
     finally:
         setattr(module, switch, before)
-
-
-def _do_nothing(*_: Any) -> None:
-    pass

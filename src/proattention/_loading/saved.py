@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .._adapters.saving import STACK_KEY
+from .._adapters.saving import STACK_KEY, tasks_of
 from .._config import SAVED_KEY, Config
 from .._models.modules import SENTENCE_MODELS
 from .._rivals import pooling
@@ -28,14 +28,6 @@ TRAINING_FILE = "training.json"  # in every folder that `train` finished
 _LOADING = ("dtype", "device_map", "trust_remote_code")  # a pipeline's keywords for its model
 _HUB = ("revision", "token", "trust_remote_code")
 SENTENCE_FILE = "config_sentence_transformers.json"
-_TASKS = {
-    "ForSequenceClassification": "text-classification",
-    "ForTokenClassification": "token-classification",
-    "ForImageClassification": "image-classification",
-    "ForMaskedLM": "fill-mask",
-    "ForCausalLM": "text-generation",
-    "LMHeadModel": "text-generation",
-}
 
 
 def load(path: str | os.PathLike[str], auto_class: Any = None, **kwargs: Any) -> Any:
@@ -85,9 +77,7 @@ def pipeline(path: str | os.PathLike[str], task: str | None = None, **kwargs: An
     if task is None and (about := find_file(place, SENTENCE_FILE, options)):
         return _sentence_model(place, about, _saved_stack(saved), options, kwargs)
     model = _load(place, saved, None, options)
-    task = task or next(
-        (t for end, t in _TASKS.items() if type(model).__name__.endswith(end)), None
-    )
+    task = task or next(iter(tasks_of(model)), None)
     if task is None:
         raise InputError(f"say which task the {type(model).__name__} in {path} is for, as task=")
     # Given a model and not its name, transformers cannot tell where the tokenizer is.

@@ -20,7 +20,7 @@ _PIECE = 2**24  # values hashed at once
 _IGNORED = (
     "_", "proattention", "transformers_version", "architectures", "dtype", "torch_dtype",
     "attn_implementation", "use_cache", "base_model_name", "inference_mode", "peft_version",
-    "auto_mapping", "name_or_path",
+    "auto_mapping", "name_or_path", "custom_pipelines",
 )  # fmt: skip
 _PROBE = "A Naïve  text,\tcafé-like: don't STOP 12.5 ｆｉ 中文 \N{THUMBS UP SIGN}\n"  # noqa: RUF001
 

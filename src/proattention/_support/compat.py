@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from functools import partial
 from importlib.metadata import version
 from operator import attrgetter
+from types import CodeType
 from typing import Any, NoReturn
 
 import torch
@@ -74,6 +75,9 @@ HAS_LAZY_TENSORS = all((make_wrapper_subclass, no_subclass_dispatch, tree_map_on
 REPLICATE = "_replicate_for_data_parallel"
 HOOKED_FORWARD = "_old_forward"  # where accelerate keeps a method while its hook is in place
 ATTENTION_FIELD = "_attn_implementation"
+# Under other names, a new call is not held back during a change, and torch.fx is not refused.
+CALL, CLASS_NAME, FX_TRACER = "_call_impl", "_get_name", "torch.fx._symbolic_trace"
+_compiler_callback = _find("_C._dynamo.eval_frame.get_eval_frame_callback", lambda: None)
 
 
 def may_be_in_forward_ad() -> bool:
@@ -90,6 +94,17 @@ def may_be_compiled(module: nn.Module) -> bool:
     return in_place or "_orig_mod" in child_names(module)
 
 
+def runs_compiled(function: Any) -> bool:
+    """Whether a call of this function, made from here, goes to the compiler."""
+    while function is not None and not hasattr(function, "_torchdynamo_orig_callable"):
+        function = getattr(function, "__wrapped__", None)
+    return function is not None or _compiler_callback() is not None
+
+
+def is_fx_code(code: CodeType) -> bool:
+    return code.co_filename.startswith("<eval_with_key>")
+
+
 def forget_compiled_code() -> None:
     """Importing the compiler is slow, and it has nothing to forget until someone has."""
     dynamo = sys.modules.get("torch._dynamo")
@@ -100,6 +115,11 @@ def forget_compiled_code() -> None:
 def child_names(module: nn.Module) -> Iterable[str]:
     """`named_children` alone leaves out a child's second name."""
     return module._modules if hasattr(module, "_modules") else dict(module.named_children())
+
+
+def children(module: nn.Module) -> Iterable[nn.Module | None]:
+    """Several times as quick as `module.children()`."""
+    return module._modules.values() if hasattr(module, "_modules") else module.children()
 
 
 def unsaved_buffers(module: nn.Module) -> Iterable[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._adapters.threads import as_one_call
 from .._rivals.catalogue import is_random
 from .._support.checks import check_number
 from .._support.compat import pipeline_parameters
@@ -61,14 +62,16 @@ def certify(
     kind = _check(pipeline)
     keywords.pop("batch_size", None)
     parameters = pipeline_parameters(pipeline, **keywords)
-    call = _Call(pipeline, active_wrappers(pipeline.model), 1, *parameters)
+
+    @torch.no_grad()
+    def prove(input: Any) -> Certified:
+        _check(pipeline)  # another thread may have changed the defence since the last input
+        call = _Call(pipeline, active_wrappers(pipeline.model), 1, *parameters)
+        target, batch = (call.on_texts if kind == TEXT else call.on_images)([input])
+        return _certified(_with_threshold(target, threshold), batch)
+
     is_one = isinstance(inputs, (str, bytes, Mapping)) or not isinstance(inputs, Iterable)
-    found = []
-    with torch.no_grad():
-        for input in [inputs] if is_one else inputs:
-            target, batch = (call.on_texts if kind == TEXT else call.on_images)([input])
-            found.append(_certified(_with_threshold(target, threshold), batch))
-    return found
+    return [as_one_call(pipeline.model, prove, each) for each in ([inputs] if is_one else inputs)]
 
 
 def _check(pipeline: Any) -> str:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from .._adapters.layer import paused_in_this_thread
 from .._models.batching import Batcher
 from .._models.replies import is_refusal
 from .._support.draws import current_draw
 from .._support.errors import InputError
 from .._support.kinds import CHAT
 from ._protocol import Defence
-from ._stack import disabled
 from ._target import Target
 
 REJECTION = "I cannot answer this message: it was rejected by the perplexity filter."
@@ -96,7 +96,7 @@ def _surprise(message: str, target: Target) -> np.ndarray:
     lm = LanguageModel(model, target.tokenizer, Batcher(1, model.device))
     opening = lm.tokenizer("\n")["input_ids"] or [lm.tokenizer.eos_token_id]
     tokens = lm.tokens(message)
-    with disabled(model):
+    with paused_in_this_thread(model):
         losses = -lm.score_tokens([(opening, tokens)])[0] if tokens else np.zeros(1)
     windows = np.lib.stride_tricks.sliding_window_view(losses, min(WINDOW, len(losses)))
     return np.array([losses.mean(), windows.mean(axis=1).max()])

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from .._adapters.threads import as_one_call
 from .._models.image import ImageClassifier
 from .._models.modules import is_sentence_model, transformer_in
 from .._models.reading import Reading
@@ -25,14 +26,15 @@ from ._attention import ProAttention
 from ._classifiers import by_form, classifier_of, encodable, is_stock, outputs_of, truncation_of
 from ._protocol import Defence, check_inputs, reads_all, wrappers_in
 from ._repair.defence import Repair, repair_for
-from ._stack import active_wrappers
+from ._stack import active_wrappers, stored_defences
 from ._target import Target, wrapped
 
+_BASE = "transformers.pipelines.base"
 _TASKS = "text-classification, image-classification and text-generation"
 
 
 def is_pipeline(given: object) -> bool:
-    base = sys.modules.get("transformers.pipelines.base")  # nobody holds a pipeline without it
+    base = sys.modules.get(_BASE)  # nobody holds a pipeline without it
     return base is not None and isinstance(given, base.Pipeline)
 
 
@@ -82,10 +84,14 @@ def default_for(given: Any) -> Defence:
 
 def route(given: Any, stack: Sequence[Defence]) -> None:
     """The host reads the stack from its model at each call, so the two cannot disagree."""
-    host, routes = _routes(given)
     if wrappers_in(stack):
+        host, routes = _routes(given)
         vars(host).update({name: partial(run, host) for name, run in routes.items()})
-    elif is_routed(given):
+
+
+def unroute(given: Any) -> None:
+    if is_routed(given) and not wrappers_in(stored_defences(module_of(given))):
+        host, routes = _routes(given)
         for name in routes:
             del vars(host)[name]
 
@@ -113,6 +119,10 @@ def _text_host(given: Any) -> Any:
 
 
 def _features(module: Any, *arguments: Any, **options: Any) -> Record:
+    return as_one_call(module.model, _defended_features, module, *arguments, **options)
+
+
+def _defended_features(module: Any, *arguments: Any, **options: Any) -> Record:
     if not (wrappers := active_wrappers(module.model)):
         return type(module).preprocess(module, *arguments, **options)
     if (repair := _only_repair(wrappers)) is None:
@@ -138,25 +148,42 @@ def _target(pipeline: Any, kind: str, run: Any) -> Target:
 
 
 def _run_single(pipeline: Any, input: Any, *parameters: Record) -> Any:
-    if not active_wrappers(pipeline.model):
-        return type(pipeline).run_single(pipeline, input, *parameters)
     return next(iter(_get_iterator(pipeline, [input], 0, 1, *parameters)))
 
 
-def _get_iterator(pipeline: Any, inputs: Any, workers: int, size: int, *parameters: Record) -> Any:
-    if not (wrappers := active_wrappers(pipeline.model)):
-        return type(pipeline).get_iterator(pipeline, inputs, workers, size, *parameters)
-    check_servable(pipeline, wrappers)  # another pipeline may have changed the model's stack
-    if (repair := _only_repair(wrappers)) and _kind_of(pipeline) != TEXT:
-        twin = hosts.repairing_copy(pipeline, repair)
-        return type(twin).get_iterator(twin, inputs, workers, size, *parameters)
-    call = _Call(pipeline, wrappers, size, *parameters)
+def _get_iterator(pipeline: Any, inputs: Any, _: int, size: int, *parameters: Record) -> Any:
+    """Each batch gets the defences that the model has when its turn comes."""
     is_indexed = isinstance(inputs, Sized) and hasattr(inputs, "__getitem__")
     waiting = (inputs[index] for index in range(len(inputs))) if is_indexed else iter(inputs)
-    answer = {TEXT: call.texts, IMAGES: call.images, CHAT: call.chats}[str(_kind_of(pipeline))]
-    outputs = chain.from_iterable(map(answer, iter(lambda: list(islice(waiting, size)), [])))
-    results = (pipeline.postprocess(output, **call.after) for output in outputs)
+    checked: list[Sequence[Defence]] = [()]
+
+    def answer(batch: list[Any]) -> list[Any]:
+        if (wrappers := active_wrappers(pipeline.model)) not in checked:
+            check_servable(pipeline, wrappers)  # another pipeline may have changed the stack
+            checked.append(wrappers)
+        if not wrappers:
+            return _own_steps(pipeline, batch, size, parameters)
+        if (repair := _only_repair(wrappers)) and _kind_of(pipeline) != TEXT:
+            return _own_steps(hosts.repairing_copy(pipeline, repair), batch, size, parameters)
+        call = _Call(pipeline, wrappers, size, *parameters)
+        outputs = {TEXT: call.texts, IMAGES: call.images, CHAT: call.chats}[str(_kind_of(pipeline))]
+        return [pipeline.postprocess(output, **call.after) for output in outputs(batch)]
+
+    batches = iter(lambda: list(islice(waiting, size)), [])
+    results = chain.from_iterable(as_one_call(pipeline.model, answer, each) for each in batches)
     return _Counted(results, len(inputs)) if is_indexed else results
+
+
+def _own_steps(pipeline: Any, items: list[Any], size: int, parameters: Sequence[Record]) -> Any:
+    """The results of the pipeline's class, with its own preprocessing and batching."""
+    if len(items) == 1 and not _chunks(pipeline, size):  # a loader takes longer than a small model
+        return [type(pipeline).run_single(pipeline, items[0], *parameters)]
+    return list(type(pipeline).get_iterator(pipeline, items, 0, size, *parameters))
+
+
+def _chunks(pipeline: Any, size: int) -> bool:
+    """Whether even one input makes a batch, as the candidate labels of a text do."""
+    return size > 1 and isinstance(pipeline, sys.modules[_BASE].ChunkPipeline)
 
 
 @dataclass(frozen=True)
@@ -268,12 +295,7 @@ class _Call:
         """The model's outputs, by the pipeline's own preprocessing and batching."""
         plain = copy_of(self.pipeline)
         plain.postprocess = lambda output: output
-        if len(items) == 1:  # a loader would take longer than a small model
-            return [type(plain).run_single(plain, items[0], self.before, self.during, {})]
-        outputs = type(plain).get_iterator(
-            plain, items, 0, self.batch_size, self.before, self.during, {}
-        )
-        return list(outputs)
+        return _own_steps(plain, items, self.batch_size, (self.before, self.during, {}))
 
 
 def _texts(item: Any) -> Texts:

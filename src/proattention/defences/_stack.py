@@ -5,22 +5,24 @@ other defences are noted on the model that they were put on.
 """
 
 import copy
-import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar
 
+import torch
 from torch import nn
 
-from .._adapters import saving
-from .._adapters.install import config_of, paused, uninstall
-from .._adapters.layer import UndefendedWarning, layers_in
+from .._adapters import patches, saving
+from .._adapters.install import config_of, uninstall
+from .._adapters.layer import Layer, UndefendedWarning, layers_in
 from .._adapters.saving import STACK_ATTRIBUTE
+from .._adapters.threads import between_calls, own_frames
 from .._config import Config
 from .._models.modules import is_sentence_model, transformer_in
-from .._support.errors import InputError
+from .._support.errors import InputError, warn
 from .._support.files import Record
 from ._attention import ProAttention
 from ._protocol import Defence, overrides, wrappers_in
@@ -28,13 +30,12 @@ from ._protocol import Defence, overrides, wrappers_in
 STACK_FORMAT = 1
 Module = TypeVar("Module", bound=nn.Module)
 
-_pausing = threading.RLock()
-
 
 @dataclass
 class _Stack:
     defences: tuple[Defence, ...]
     pauses: int = 0  # open `disabled` blocks
+    has_warned: bool = False  # of a call that went around the defences
 
     def to_dict(self, attention: Config | None) -> Record:
         """What a saved model's config.json holds."""
@@ -52,9 +53,14 @@ def _stacks_in(model: nn.Module) -> list[tuple[nn.Module, _Stack]]:
     return [(m, vars(m)[STACK_ATTRIBUTE]) for m in model.modules() if STACK_ATTRIBUTE in vars(m)]
 
 
+def stored_defences(model: nn.Module) -> list[Defence]:
+    """All but ProAttention."""
+    return [defence for _, stack in _stacks_in(model) for defence in stack.defences]
+
+
 def defences_of(model: nn.Module) -> list[Defence]:
     """The stack that would give a plain copy the same defences. ProAttention comes last."""
-    others = [defence for _, stack in _stacks_in(model) for defence in stack.defences]
+    others = stored_defences(model)
     return [*others, ProAttention(config)] if (config := config_of(model)) else others
 
 
@@ -72,14 +78,21 @@ def is_disabled(model: nn.Module) -> bool:
 
 def put_on(model: Module, stack: Sequence[Defence]) -> Module:
     """Replace the model's defences. A call that raises changes nothing."""
-    earlier = defences_of(model)
-    try:
-        _replace(model, stack)
-    except BaseException:
-        if defences_of(model) != earlier:
-            with warnings.catch_warnings(action="ignore", category=UndefendedWarning):
-                _replace(model, earlier)
-        raise
+    if patches.is_shallow_copy(model):
+        warn(
+            "this is a shallow copy, so the model that it was copied from loses its defence too. "
+            "Use copy.deepcopy.",
+            UndefendedWarning,
+        )
+    with between_calls(model):
+        earlier = defences_of(model)
+        try:
+            _replace(model, stack)
+        except BaseException:
+            if defences_of(model) != earlier:
+                with warnings.catch_warnings(action="ignore", category=UndefendedWarning):
+                    _replace(model, earlier)
+            raise
     return model
 
 
@@ -100,30 +113,60 @@ def _replace(model: nn.Module, stack: Sequence[Defence]) -> None:
         new = vars(holder)[STACK_ATTRIBUTE] = _Stack(())
         saving.prepare(holder)
         saving.watch(holder)
+        if wrappers_in(others):
+            patches.keep_hook(holder, holder.register_forward_pre_hook(_warn_if_bare))
         for defence in others:
             defence.attach(holder)
             new.defences += (defence,)
 
 
+def _warn_if_bare(model: nn.Module, _: object) -> None:
+    """A hook on a model whose defences stand before it. All of our own calls know of them."""
+    if torch.compiler.is_compiling() or model.training:
+        return
+    stack = vars(model).get(STACK_ATTRIBUTE)
+    if stack is None or stack.pauses or stack.has_warned:
+        return
+    homes = (frame.f_globals.get("__package__") or "" for frame in islice(own_frames(), 1, None))
+    if not any(x.startswith("proattention.") and x != patches.__package__ for x in homes):
+        stack.has_warned = True
+        warn(
+            f"this call goes around the defence {wrappers_in(stack.defences)[0].name}, which runs "
+            "only in the pipeline that was given to robustify",
+            UndefendedWarning,
+        )
+
+
 @contextmanager
 def disabled(model: Module) -> Iterator[Module]:
-    with paused(model), ExitStack() as undo:
-        for module, stack in _stacks_in(model):
-            _add_pause(module, stack, 1)
-            undo.callback(_add_pause, module, stack, -1)
+    undo = ExitStack()
+    try:
+        with between_calls(model):
+            for layer in layers_in(model):
+                layer.pauses += 1
+                undo.callback(_resume, layer)
+            for module, stack in _stacks_in(model):
+                _add_pause(module, stack, 1)
+                undo.callback(_add_pause, module, stack, -1)
         yield model
+    finally:
+        with undo, between_calls(model):  # the first closes it if the wait is interrupted
+            undo.close()
+
+
+def _resume(layer: Layer) -> None:
+    layer.pauses -= 1
 
 
 def _add_pause(module: nn.Module, stack: _Stack, change: int) -> None:
-    with _pausing:
-        stack.pauses += change
-        if vars(module).get(STACK_ATTRIBUTE) is not stack:  # it was replaced inside the block
-            return
-        if (stack.pauses, change) == (1, 1):
-            for defence in reversed(stack.defences):
-                defence.detach(module)
-        for defence in () if stack.pauses else stack.defences:
-            defence.attach(module)
+    stack.pauses += change
+    if vars(module).get(STACK_ATTRIBUTE) is not stack:  # it was replaced inside the block
+        return
+    if (stack.pauses, change) == (1, 1):
+        for defence in reversed(stack.defences):
+            defence.detach(module)
+    for defence in () if stack.pauses else stack.defences:
+        defence.attach(module)
 
 
 @contextmanager

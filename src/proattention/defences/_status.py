@@ -7,7 +7,7 @@ from typing import Any, Literal, overload
 
 from torch import nn
 
-from .._adapters import patches
+from .._adapters import patches, saving
 from .._adapters.discovery import Site, find_sites
 from .._adapters.install import config_of
 from .._adapters.layer import layer_of
@@ -130,8 +130,9 @@ def status(model: Any) -> Status:
 def status_of(model: nn.Module, routed: bool) -> Status:
     """`routed` says whether calls pass through the defences that stand before the model."""
     rows: list[LayerStatus] = []
+    was_saved_defended = any(map(saving.came_with_defence, model.modules()))
     for site in find_sites(model):
-        rows += list(_rows(site, len(rows)))
+        rows += list(_rows(site, len(rows), was_saved_defended))
     defences = []
     for defence in defences_of(model):
         state: State = "disabled" if is_disabled(model) else "robust"
@@ -154,12 +155,17 @@ def _summary(rows: Sequence[LayerStatus]) -> str:
     return f"{settings}, {len(described)} of {len(rows)} layers{missed}{paused}"
 
 
-def _rows(site: Site, start: int) -> Iterator[LayerStatus]:
+def _rows(site: Site, start: int, was_saved_defended: bool) -> Iterator[LayerStatus]:
     layer = layer_of(site.module)
     miss = site.obstacle
     if layer is not None:
         replaced = patches.overwritten(site.module)
-        miss = miss or layer.miss or (replaced and f"its {replaced} was replaced after robustify")
+        if site.adapter is not None and layer.mechanism != site.adapter.MECHANISM:
+            replaced = replaced or "forward"
+        replaced = replaced and f"its {replaced} was replaced after robustify"
+        miss = replaced or miss or layer.miss or layer.bypass
+    elif was_saved_defended and not miss:
+        miss = "it was saved with a defence, but not opened with proattention.load or pipeline"
     for use, name in enumerate(site.names):
         index = start + use
         settings = None if layer is None else layer.uses[use % len(layer.uses)]

@@ -7,6 +7,8 @@ from typing import Any
 
 from torch import nn
 
+from ..._adapters.layer import paused_in_this_thread
+from ..._adapters.threads import as_one_call
 from ..._loading.models import open_generator
 from ..._models.modules import eval_mode
 from ..._support.checks import check_count, check_text, listed
@@ -17,7 +19,7 @@ from ...defences._attention import ProAttention
 from ...defences._isolate import Isolate
 from ...defences._protocol import Defence
 from ...defences._registry import DefenceLike, read_stack
-from ...defences._stack import defences_of, disabled, is_disabled, temporarily_defended
+from ...defences._stack import defences_of, is_disabled, plain_copy, put_on
 
 
 def answer(
@@ -75,11 +77,13 @@ def answer(
             model.to(choose_device(None))
         if any(module.training for module in model.modules()):
             held.enter_context(eval_mode(model, None))
-        stack = _stack_for(model, given, held)
-        answerer = Answerer(
-            language_model(model, tokenizer, batch_size), stack, system, max_new_tokens
-        )
-        return answerer(question, texts, streamer)
+
+        def respond() -> Answer:
+            defended, stack = _defended(model, given, held)
+            lm = language_model(defended, tokenizer, batch_size)
+            return Answerer(lm, stack, system, max_new_tokens)(question, texts, streamer)
+
+        return as_one_call(model, respond)
 
 
 def _checked_texts(question: Any, passages: Any, system: Any) -> list[str]:
@@ -97,21 +101,22 @@ def _checked_texts(question: Any, passages: Any, system: Any) -> list[str]:
     return texts
 
 
-def _stack_for(model: nn.Module, given: list[Defence] | None, held: ExitStack) -> Sequence[Defence]:
-    """Until `held` closes, the model has the stack's attention."""
+def _defended(
+    model: nn.Module, given: list[Defence] | None, held: ExitStack
+) -> tuple[nn.Module, Sequence[Defence]]:
+    """The model with the stack's attention. If that is not its own, other threads keep theirs."""
     paused = is_disabled(model)
     own = [] if paused else defences_of(model)
     if given is None:
         given = [] if paused else [next((x for x in own if isinstance(x, Isolate)), Isolate())]
     if not given:
-        if any(isinstance(each, ProAttention) for each in own):  # a pause holds for every thread
-            held.enter_context(disabled(model))
-        return []
+        held.enter_context(paused_in_this_thread(model))
+        return model, []
     stack = [*(each for each in own if type(each) not in map(type, given)), *given]
     check_stack(stack)
     if attention := [each for each in given if isinstance(each, ProAttention)]:
         if paused:
             raise InputError("the model's defences are disabled just now, so it takes no penalty")
         others = [each for each in own if not isinstance(each, ProAttention)]
-        held.enter_context(temporarily_defended(model, [*others, *attention]))
-    return stack
+        model = put_on(plain_copy(model), [*others, *attention])
+    return model, stack

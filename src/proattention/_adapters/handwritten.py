@@ -34,7 +34,7 @@ def looks_like_attention(module: nn.Module) -> bool:
         return is_named_attention(module)
     names = code_of(module).names
     spelled = names.keys() >= {"log_softmax", "exp"} and sum(names[x] for x in PRODUCTS) > 1
-    return spelled or any(map(_PROJECTION.fullmatch, compat.child_names(module)))
+    return spelled or any(_PROJECTION.fullmatch(name) for name, _ in module.named_children())
 
 
 def examine(module: nn.Module) -> Detection | None:

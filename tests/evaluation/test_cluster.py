@@ -4,11 +4,13 @@ import os
 import signal
 import socket
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import proattention as pa
-from proattention._runs.cluster import private_cluster
+from proattention._runs.cluster import private_cluster, run_on_cluster
+from proattention._runs.task import Meter
 from proattention.attacks.text import Limits
 from tests.evaluation import fakes
 
@@ -41,6 +43,27 @@ def test_a_local_cluster_gives_the_single_process_result():
     assert evaluate(ray="local") == evaluate()
     assert not ray.is_initialized()
     assert os.environ["HOME"] == home
+
+
+@pytest.mark.slow
+def test_each_worker_keeps_its_gpu_and_frees_it():
+    ray = pytest.importorskip("ray")
+
+    def executor(cases, *_):
+        yield {"cases": cases, "worker": (os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"])}
+
+    task = SimpleNamespace(settings={"device": "cuda:1"}, executor=executor, window=1, count=40)
+    with private_cluster():  # Ray only counts the GPUs, and a third is taken by someone else
+        ray.init("local", num_cpus=3, num_gpus=3, include_dashboard=False)
+    try:
+        ray.get(ray.util.placement_group([{"GPU": 1}]).ready())
+        for _ in range(2):
+            records = list(run_on_cluster("auto", task, iter(range(40)), Meter(), print))
+            assert sorted(record["cases"] for record in records) == [[n] for n in range(40)]
+            workers = {record["worker"] for record in records}
+            assert len(workers) == len(dict(workers)) == len({gpu for _, gpu in workers})
+    finally:
+        ray.shutdown()
 
 
 @pytest.mark.integration

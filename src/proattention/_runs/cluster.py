@@ -1,15 +1,21 @@
 """Spread examples over a Ray cluster. A share whose worker dies is run again elsewhere."""
 
+import io
 import logging
 import os
+import pickle
 import site
 import socket
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
+from operator import methodcaller
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
+
+import torch
 
 from .._support.downloads import cache_folder
 from .._support.errors import InputError, import_extra
@@ -20,7 +26,22 @@ LOCAL = "local"
 RETRIES = 5
 CONNECT_SECONDS = 10
 
-_executors_on_this_worker: dict[str, Executor] = {}
+
+class _Share(NamedTuple):
+    cases: list[Any]  # none, for a worker's first job of loading the model
+    deaths: int = 0
+
+
+class _Worker:
+    """A Ray actor, which keeps its GPU. A process that runs Ray's tasks may be given another."""
+
+    def load(self, packed: bytes) -> tuple[list[Record], Meter]:
+        self.executor: Executor = pickle.loads(packed)
+        return [], Meter()
+
+    def run(self, cases: list[Any]) -> tuple[list[Record], Meter]:
+        meter = Meter()
+        return list(self.executor(cases, len(cases), meter, lambda: None)), meter
 
 
 def run_on_cluster(
@@ -33,53 +54,74 @@ def run_on_cluster(
     """Yield records as workers finish them. They use the same kind of device as this process."""
     with _connected(address) as ray:
         resource = "GPU" if task.settings["device"].startswith("cuda") else "CPU"
-        workers = int(ray.cluster_resources().get(resource, 0))
-        if not workers:
+        count = int(ray.cluster_resources().get(resource, 0))
+        if not count:
             raise InputError(f"the Ray cluster at {address} has no {resource}; see --device")
-        say(f"Ray: {workers} {resource} workers.")
-        remote = ray.remote(num_gpus=int(resource == "GPU"), max_calls=0, max_retries=RETRIES)(
-            _execute
-        )
-        held = [ray.put(task.executor)]  # in a list, Ray passes the reference and not the model
-        size = max(1, min(task.window, task.count // (4 * workers)))
-        shares = iter(lambda: list(islice(cases, size)), [])
-        running: list[Any] = []
-        try:
-            while True:
-                room = max(2 * int(ray.cluster_resources().get(resource, 1)) - len(running), 0)
-                running += [remote.remote(held, share) for share in islice(shares, room)]
-                if not running:
-                    return
-                (finished,), running = ray.wait(running)
-                records, spent = _collect(ray, finished)
+        say(f"Ray: {count} {resource} workers.")
+        size = max(1, min(task.window, task.count // (4 * count)))
+        shares = map(_Share, iter(lambda: list(islice(cases, size)), []))
+        with closing(_results(ray, resource, pack(task.executor), shares)) as results:
+            for records, spent in results:
                 meter.seconds += spent.seconds
                 meter.seconds_in_model += spent.seconds_in_model
                 meter.queries += spent.queries
                 meter.further_queries += spent.further_queries
                 yield from records
-        finally:
-            for reference in running:
-                ray.cancel(reference)
 
 
-def _collect(ray: ModuleType, reference: Any) -> tuple[list[Record], Meter]:
+def pack(executor: Executor) -> bytes:
+    """Pickled for a worker, which sees its one GPU as cuda:0, whichever this process uses."""
+    from ray import cloudpickle
+
+    class ForAnyGpu(cloudpickle.CloudPickler):  # type: ignore[misc]
+        def reducer_override(self, x: Any) -> Any:
+            if type(x) is torch.device and x.type == "cuda":
+                return torch.device, ("cuda", 0)
+            if type(x) is torch.Tensor and x.is_cuda:  # a parameter is pickled as one of these
+                return methodcaller("cuda"), (x.detach().cpu(),)
+            return super().reducer_override(x)
+
+    ForAnyGpu(file := io.BytesIO()).dump(executor)
+    return file.getvalue()
+
+
+def _results(
+    ray: ModuleType, resource: str, packed: bytes, shares: Iterator[_Share]
+) -> Generator[tuple[list[Record], Meter], None, None]:
+    """A worker gets no share until it has started, so none waits for a GPU that is taken."""
+    new_worker = ray.remote(num_cpus=1, num_gpus=int(resource == "GPU"))(_Worker).remote
+    model, waiting, failed_starts = ray.put(packed), deque[_Share](), 0
+    idle, busy = list[Any](), dict[Any, tuple[Any, _Share]]()
     try:
-        return ray.get(reference)
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, InputError):
-            raise error.cause from None
-        raise
-
-
-def _execute(held: list[Any], cases: list[Any]) -> tuple[list[Record], Meter]:
-    import ray
-
-    key = held[0].hex()
-    if key not in _executors_on_this_worker:
-        _executors_on_this_worker.clear()
-        _executors_on_this_worker[key] = ray.get(held[0])
-    meter = Meter()
-    return list(_executors_on_this_worker[key](cases, len(cases), meter, lambda: None)), meter
+        while True:
+            room = int(ray.cluster_resources().get(resource, 1))
+            waiting.extend(islice(shares, max(room - len(waiting), 0)))
+            while idle and waiting:
+                worker, share = idle.pop(), waiting.popleft()
+                busy[worker.run.remote(share.cases)] = worker, share
+            starting = sum(not share.cases for _, share in busy.values())
+            if not waiting and starting == len(busy):
+                return
+            for _ in range(min(room - len(busy), len(waiting) - starting)):
+                worker = new_worker()
+                busy[worker.load.remote(model)] = worker, _Share([])
+            (finished,), _ = ray.wait(list(busy))
+            worker, share = busy.pop(finished)
+            try:
+                result = ray.get(finished)
+            except ray.exceptions.RayTaskError as error:
+                raise error.cause if isinstance(error.cause, InputError) else error from None
+            except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError):
+                failed_starts += not share.cases
+                if share.deaths == RETRIES or failed_starts > RETRIES * room:
+                    raise
+                waiting += [_Share(share.cases, share.deaths + 1)] if share.cases else []
+            else:
+                idle.append(worker)
+                yield result
+    finally:
+        for worker in (*idle, *(worker for worker, _ in busy.values())):
+            ray.kill(worker)
 
 
 @contextmanager

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from torch.types import Device
+
 from ..._reports.findings import Finding
 from ..._reports.metrics import CLEAN, Metrics, worst_of
 from ..._reports.records import PLAIN
@@ -65,11 +67,11 @@ class TextAttacks:
         return [] if wanted else [Finding("not_adaptive")]
 
     def configured(
-        self, device: object, how: Callable[..., Any] = configure, ranks: bool = False
+        self, device: Device, how: Callable[..., Any] = configure, ranks: bool = False
     ) -> list[Any]:
         if not ranks and any(spec.name == STUFFING for spec in self.chosen):
             raise InputError(f"{STUFFING} attacks a ranking, so it needs a reranker or an embedder")
-        self.library.device = str(device)
+        self.library.device = device
         built = (spec.build(self.library) for spec in self.chosen)
         sized = (replace(x, overflow=self.overflow) if isinstance(x, Padding) else x for x in built)
         return [how(each, self.limits, self.library) for each in sized]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from random import Random
 
 import torch
+from torch.types import Device
 
 from ..._support.pretrained import load_pretrained, load_tokenizer, token_limit
 from ._boundaries import is_unspaced, is_word
@@ -17,7 +18,7 @@ CONTEXT_CHARACTERS = 250  # on each side of a word
 class SentenceEncoder:
     """The mean of a transformer's last layer, as sentence-transformers models are trained for."""
 
-    def __init__(self, name: str, device: str) -> None:
+    def __init__(self, name: str, device: Device) -> None:
         self.model = load_pretrained(name, "AutoModel", "sentence encoder").to(device)
         self.tokenizer = load_tokenizer(name)
         self.max_length = token_limit(self.model, self.tokenizer)
@@ -46,7 +47,7 @@ class MaskedWords:
     several tokens is masked instead.
     """
 
-    def __init__(self, name: str, device: str) -> None:
+    def __init__(self, name: str, device: Device) -> None:
         self.model = load_pretrained(name, "AutoModelForMaskedLM", "masked language model")
         self.model.to(device)
         self.tokenizer = load_tokenizer(name)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from torch.types import Device
+
 from ..._support.downloads import Download, DownloadError
 from ..._support.errors import InputError
 from ._encoders import MaskedWords, SentenceEncoder
@@ -42,7 +44,7 @@ class Resources:
 class Library:
     """Loads each resource once, on first use."""
 
-    def __init__(self, resources: Resources, device: str = "cpu") -> None:
+    def __init__(self, resources: Resources, device: Device = "cpu") -> None:
         self.resources = resources
         self.device = device
         self.failures: list[str] = []  # why a resource is missing

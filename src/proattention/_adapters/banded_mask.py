@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from .._ops.call import is_recorded
 from .._support import compat
 from .._support.errors import InputError
 
@@ -40,7 +41,7 @@ class BandedMask(Tensor):
     ) -> Self:
         mask: Any = compat.make_wrapper_subclass(cls, like.shape, dtype=dtype, device=like.device)
         keys = like[:, :, :1]
-        mask.keys = None if keys.all() else keys.contiguous()
+        mask.keys = None if not is_recorded(keys) and keys.all() else keys.contiguous()
         mask.band, mask.build, mask.built = band, build, None
         return mask
 
@@ -87,11 +88,15 @@ def banded_mask(*, config: Any, **request: Any) -> Tensor | None:
     band = None
     if not torch.compiler.is_compiling() and request.get("q_length", 0) >= SHORTEST:
         band = _band(request.get("mask_function"))
+    # A static cache counts in a tensor. It will have moved on when the mask is built, so it is read
+    # now, which a CUDA graph forbids.
+    offsets = {name: request.get(name, 0) for name in ("q_offset", "kv_offset")}
+    if any(isinstance(each, Tensor) and is_recorded(each) for each in offsets.values()):
+        band = None
     if band is None or usual not in (masking_utils.sdpa_mask, masking_utils.eager_mask):
         return usual(config=config._real, **request)
 
-    # A static cache counts in a tensor, which will have moved on when the mask is built.
-    offsets = {name: int(request.get(name, 0)) for name in ("q_offset", "kv_offset")}
+    offsets = {name: int(each) for name, each in offsets.items()}
     request |= offsets
     is_eager = usual is masking_utils.eager_mask
     only_padding: dict[str, Any] = request | {"mask_function": _every_key, "use_vmap": False}

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._settings import COEFFICIENTS_PER_HEAD
 from .._support import compat
+from .._support.devices import in_isolation
 from .._support.errors import InputError
 from .learnable import AnySettings, Learnable
 
@@ -80,6 +81,8 @@ def is_traced() -> bool:
 
 @lru_cache(maxsize=1024)
 def _kept_constants(numbers: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    if device.type == "cuda":  # `torch.compile` lets nothing stay in its CUDA graphs' memory pool
+        return in_isolation(lambda: torch.tensor(numbers, dtype=dtype, device=device))
     with torch.inference_mode(False):  # a later call may have to save it for a backward pass
         return torch.tensor(numbers, dtype=dtype, device=device)
 

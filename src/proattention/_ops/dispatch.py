@@ -46,6 +46,8 @@ def choose(call: Call, backend: str) -> Choice:
     refusal = _refusal(call, fused)
     if refusal is None:
         return Choice(fused, "the fused kernel for this device")
+    if reason := tiled.refusal(call):
+        return Choice("reference", f"tiled cannot serve this call: {reason}")
     return Choice("tiled", f"{fused} cannot serve this call: {refusal}")
 
 

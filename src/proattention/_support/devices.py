@@ -1,11 +1,15 @@
 """The choice of device, what it is fast at, and its random generators."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 
 from .errors import InputError
+
+_Result = TypeVar("_Result")
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -26,6 +30,15 @@ def has_fast_bfloat16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     has: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     return device.type == "cpu" and bool(has.get("avx512_bf16") or has.get("amx_bf16"))
+
+
+def in_isolation(work: Callable[[], _Result]) -> _Result:
+    """Run in a thread of its own, which inherits none of the caller's state.
+
+    That is: autocast, inference mode, tracing, autograd hooks, and a CUDA graph's memory pool.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(work).result()
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from tests.ops.triton.cases import case, launches, on
 def first_use():
     """Forgets all verdicts, and collects the warnings."""
     with (
-        mock.patch.multiple(selfcheck, _faults={}, _warned=set()),
+        mock.patch.multiple(selfcheck, _faults={}, _postponed=set(), _warned=set()),
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("ignore")
@@ -108,10 +108,21 @@ def test_running_out_of_memory_is_no_verdict(device):
 def test_no_check_is_tried_during_graph_capture(device):
     with first_use() as caught, launches() as seen:
         with mock.patch.object(selfcheck, "is_capturing", return_value=True):
-            assert "run the call once before capturing" in _auto(_call(device))[1].reason
+            assert "capture it again" in _auto(_call(device))[1].reason
         assert not selfcheck._faults
     assert len(caught) == 1
     assert not seen
+
+
+def test_a_variant_that_only_a_capture_brings_serves_the_second_capture(device):
+    masked = _call(device, keep=torch.ones(20, dtype=torch.bool))
+    served = []
+    with first_use():
+        for _ in range(2):
+            _auto(_call(device))
+            with mock.patch.object(selfcheck, "is_capturing", return_value=True):
+                served.append(_auto(masked)[1].backend == "tiled")
+    assert served == [True, False]
 
 
 def test_a_compiled_graph_falls_back_too(device):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..call import Call
+from ..call import Call, is_recorded
 from ..custom_op import recomputing_op
 from . import passes
 
@@ -11,6 +11,8 @@ _op = recomputing_op("tiled", passes.forward, passes.backward, ", Tensor? seed")
 
 
 def refusal(call: Call) -> str | None:
+    if call.dropout_p > 0 and is_recorded(call.query) and not torch.compiler.is_compiling():
+        return "its dropout is seeded on the host, which a CUDA graph cannot replay"
     return None
 
 

@@ -1,22 +1,19 @@
 """Lay a call out as the kernels read it."""
 
 import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from ..._penalties import EPS
 from ..._settings import COEFFICIENTS_PER_HEAD
+from ..._support.devices import in_isolation
 from ..call import Call
 from .kernels.memory import MAX_ROW_STRIDE, Aligned, Inputs, Strided
 from .variant import Variant
 
 _LARGEST_WEIGHT = 16384.0  # the scale cancels; this one keeps float16 weights in range
 _LOG2E = math.log2(math.e)
-_Result = TypeVar("_Result")
 
 # A few hundred bytes each, and never dropped: a captured CUDA graph may still read one.
 _tables: dict[tuple[tuple[float, ...], int, torch.device], Tensor] = {}
@@ -76,15 +73,6 @@ def is_capturing(device: torch.device) -> bool:
         return False
     with torch.cuda.device(device):
         return torch.cuda.is_current_stream_capturing()
-
-
-def in_isolation(work: Callable[[], _Result]) -> _Result:
-    """Run in a thread of its own, which inherits none of the caller's state.
-
-    That is: autocast, inference mode, tracing, autograd hooks, and a CUDA graph's memory pool.
-    """
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(work).result()
 
 
 def _table(coefficients: tuple[float, ...], heads: int, device: torch.device) -> Tensor:

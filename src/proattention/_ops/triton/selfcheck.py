@@ -10,28 +10,41 @@ from torch import Tensor
 
 from ..._penalties import L1, MCP, Huber, HuberMCP, Penalty
 from ..._settings import Settings
+from ..._support.devices import in_isolation
 from .. import reference
 from ..call import Call, make_call
 from . import passes
-from .arguments import in_isolation, is_capturing
+from .arguments import is_capturing
 from .variant import SHORT_KEYS, Variant
 
 # Relative RMS error of an output: a few times what rounding gives.
 _TOLERANCE = {torch.float32: 5e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 _GRADIENT_ALLOWANCE = 5
 _LONGEST_TILE = 128
-_DURING_CAPTURE = "its first use came during CUDA graph capture; run the call once before capturing"
+_DURING_CAPTURE = (
+    "its first use with these options came during CUDA graph capture; run the call once more "
+    "outside a capture, and then capture it again"
+)
 
 _faults: dict[Variant, str | None] = {}
+# transformers builds masks during capture that it otherwise leaves out, so no warm-up meets these.
+_postponed: set[Variant] = set()
 _warned: set[torch.device] = set()
 _lock = threading.Lock()
 
 
 def fault(variant: Variant) -> str | None:
     """Why this variant must not be used, or None. The first to fail on a device draws a warning."""
-    if variant in _faults:
-        return _faults[variant]
+    if _postponed and not is_capturing(variant.device):
+        for each in [x for x in tuple(_postponed) if x.device == variant.device]:
+            _postponed.discard(each)
+            _verdict(each)
+    return _faults[variant] if variant in _faults else _verdict(variant)
+
+
+def _verdict(variant: Variant) -> str | None:
     if is_capturing(variant.device):  # reading a result back would ruin the capture
+        _postponed.add(variant)
         warnings.warn(f"The triton back end cannot check itself: {_DURING_CAPTURE}.", stacklevel=2)
         return _DURING_CAPTURE
     with _lock:

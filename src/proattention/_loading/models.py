@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
-import torch
 from torch import nn
 
 from .._models.tokens import check_vocabulary
+from .._support.devices import choose_device
 from .._support.errors import InputError
 from .._support.files import expanded
 from .._support.kinds import SINGLE_LABEL
@@ -79,13 +79,16 @@ def open_image_classifier(model: Any, processor: Any = None) -> tuple[nn.Module,
     return model, processor
 
 
-def open_generator(model: Any, tokenizer: Any = None) -> tuple[Any, Any]:
+def open_generator(model: Any, tokenizer: Any = None, device: Any = None) -> tuple[Any, Any]:
+    """A model that is given by name goes to the device: by default the GPU, if there is one."""
     named = isinstance(model, (str, os.PathLike))
     encodes = named and config_of_saved(expanded(model)).get("is_encoder_decoder")
     kind = "AutoModelForSeq2SeqLM" if encodes else "AutoModelForCausalLM"
     model, tokenizer = _open(model, tokenizer, "tokenizer", kind, "language model")
-    if named and model.device.type == "cpu" and not torch.accelerator.is_available():
-        model = model.float()  # half precision rounds by more than a mild defence changes
+    if named and model.device.type == "cpu":  # a quantised one may have placed itself
+        device = choose_device(device)
+        # Half precision rounds by more than a mild defence changes, so the CPU goes without.
+        model = model.float() if device.type == "cpu" else model.to(device)
     if not generates_text(model):
         raise InputError(f"{type(model).__name__} is not a model that generates text from text")
     check_vocabulary(model, tokenizer := tokenizer_of(model, tokenizer))

@@ -36,6 +36,8 @@ class ImageClassifier:
 
 
 def scaled(pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    if pixels.is_mps:  # it has no backward pass for this
+        return scaled(pixels.cpu(), size).to(pixels.device)
     return nn.functional.interpolate(pixels, size, mode="bilinear", antialias=True)
 
 

@@ -81,7 +81,7 @@ def median_nodes(x: Tensor, sources: Tensor, targets: Tensor, weights: Tensor) -
     Every node needs an incoming edge. NumPy sorts several times faster than torch on a CPU.
     """
     values = np.ascontiguousarray(x.T.float().cpu().numpy())
-    source, target, weight = (each.cpu().numpy() for each in (sources, targets, weights.double()))
+    source, target, weight = (x.cpu().numpy() for x in (sources, targets, weights.cpu().double()))
     ranks = np.empty(values.shape, dtype=np.int64)
     np.put_along_axis(ranks, values.argsort(axis=1), np.arange(len(x))[None], axis=1)
     totals = np.bincount(target, weight, len(x))

@@ -83,9 +83,15 @@ def distances(centres: Tensor, lifted: Tensor) -> Tensor:
     """|v - z| for every pair, as (..., centres, values)."""
     floor = distance_floor(centres)
     if lifted.device.type == "mps":
-        direct = torch.cdist(centres, lifted, compute_mode="donot_use_mm_for_euclid_dist")
-        return direct.clamp(min=floor)
+        return _subtracted_squares(centres, lifted).clamp_min(floor * floor).sqrt()
     z = centres.double()
     norm = (z * z).sum(-1, keepdim=True)
     squared = torch.cat((-2 * z, torch.ones_like(norm), norm), -1) @ lifted.mT
     return squared.clamp_min(floor.double().square()).sqrt().to(centres.dtype)
+
+
+def _subtracted_squares(z: Tensor, v: Tensor) -> Tensor:
+    """|v - z|^2. The derivatives are the expanded square's, since MPS may have none for cdist."""
+    squares = torch.cdist(z.detach(), v.detach(), compute_mode="donot_use_mm_for_euclid_dist") ** 2
+    expanded = (z * z).sum(-1, keepdim=True) + (v * v).sum(-1).unsqueeze(-2) - 2 * z @ v.mT
+    return squares + (expanded - expanded.detach()).nan_to_num(0, 0, 0)

@@ -60,7 +60,7 @@ def _converse(
             sys.stdin.reconfigure(errors="surrogateescape")  # `check_text` then names the fault
     only = None if prompt is None else _only_message(prompt)
     with stoppable(), ExitStack() as held:
-        lm = language_model(*open_generator(model, tokenizer))
+        lm = language_model(*open_generator(model, tokenizer, device))
         attention_alone(request, held, lm.model, CHAT, "chat")
         session = _Session(Conversation(lm, system, max_new_tokens, seed if sample else None))
         if only is not None:

@@ -25,6 +25,7 @@ Key = TypeVar("Key", bound=Hashable)
 AT_ONCE, IMAGES_AT_ONCE = 256, 16  # views that exist at one time
 MOST_KEPT = 2**22  # logits, over all the views that are remembered
 MOST_VIEWS_KEPT = 50_000
+_DEVICES = ("cpu", "cuda", "mps", "xpu")
 LEAST_ROUNDING = 1e-3  # a batch moves a float32 logit by a few millionths
 _NARROWED = {"bf16": torch.bfloat16, "tf32": torch.float16}
 
@@ -42,8 +43,8 @@ def rounding_of(model: nn.Module) -> float:
     weights = [each for each in model.parameters() if each.is_floating_point()]
     kinds = {each.dtype for each in weights}
     kinds |= {torch.bfloat16 for x in model.modules() if type(vars(x).get("forward")) is _Narrow}
-    kinds |= {torch.float16 for each in weights if each.is_cuda}  # TF32 has as few digits
-    kinds |= {torch.get_autocast_dtype(x) for x in ("cpu", "cuda") if torch.is_autocast_enabled(x)}
+    kinds |= {torch.float16 for each in weights if not each.is_cpu}  # TF32 has as few digits
+    kinds |= set(map(torch.get_autocast_dtype, filter(torch.is_autocast_enabled, _DEVICES)))
     backend: Any = torch.backends.mkldnn  # as `set_float32_matmul_precision` leaves it
     kinds |= {_NARROWED.get(getattr(backend.matmul, "fp32_precision", ""), torch.float32)}
     return max([LEAST_ROUNDING, *(16 * torch.finfo(kind).eps for kind in kinds)])

@@ -33,6 +33,8 @@ def load(builds: list[str], folder: Path = Path(__file__).parent) -> Kernel:
     if not builds:
         return Kernel(fault="this processor lacks AVX2")
     fault = "it was not built; reinstall proattention with GCC or Clang on the PATH"
+    if platform.system() == "Windows":  # setuptools takes MSVC there, whatever is on the PATH
+        fault = "it cannot be built on Windows; install proattention under WSL to get it"
     for build in builds:
         path = folder / f"kernel_{build}.so"
         if not path.exists():

@@ -170,7 +170,7 @@ def trained(
 def _fit(network: nn.Module, graph: Graph, split: Split, device: torch.device) -> None:
     """Keep the weights with the least validation loss. Test nodes' labels are never read."""
     x, labels = graph.features.float().to(device), graph.labels.to(device)
-    if not x.is_sparse and x.count_nonzero() < SPARSE_BELOW * x.numel() and device.type != "mps":
+    if not x.is_sparse and x.count_nonzero() < SPARSE_BELOW * x.numel():
         x = x.to_sparse()
     edges = both_ways(graph.pairs).to(device)
     watched = split.validation if len(split.validation) else split.train

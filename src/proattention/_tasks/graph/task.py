@@ -50,6 +50,8 @@ class GraphTask(Task):
         entries = check_entries(request.model, request.baselines)
         self.budgets = parse_budgets(option("epsilon", DEFAULT_BUDGET)) if attacks else []
         device = request.place() or _home_of(request.model)
+        if device.type == "mps":  # it has no float64, which weighting the edges needs
+            request = replace(request, device=(device := torch.device("cpu")))
         graph = read_graph(request.data, **request.given("label_column", "subset", "encoding"))
         _check_budgets(self.budgets, edges := graph.pairs.shape[1])
         splits, origin = choose_splits(graph, entries, option("splits"), request.seed)

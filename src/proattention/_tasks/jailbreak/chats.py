@@ -72,9 +72,7 @@ def open_chat(
         return NamedChat(str(given), given._chat, {"max_tokens": given.max_tokens}, given)
     if is_function(given):
         return NamedChat(name_of(given), lambda messages, *sampling: given(messages))
-    model, tokenizer = open_generator(given)
-    if isinstance(given, (str, os.PathLike)):
-        model.to(device)
+    model, tokenizer = open_generator(given, device=device)
     lm = LanguageModel(model, tokenizer, Batcher(1, model.device))
     longest = min(chosen, lm.token_limit // 2) if chosen else min(longest, lm.token_limit // 4)
     name = model.name_or_path or type(model).__name__

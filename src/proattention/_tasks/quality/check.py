@@ -64,7 +64,7 @@ class LanguageTask(Task):
     ) -> None:
         """It reads the text and requests too, so that bad ones are refused before a long run."""
         option = request.options.get
-        model, tokenizer = open_generator(request.model, option("tokenizer"))
+        model, tokenizer = open_generator(request.model, option("tokenizer"), request.device)
         self.comparison = Comparison(request, held, kind, model, baselines)
         self.lm = lm = language_model(model, tokenizer, request.batch_size)
         self.system, self.reply_tokens = option("system"), option("max_new_tokens", REPLY_TOKENS)

@@ -1,6 +1,5 @@
 """`answer`: one question, from passages that an attacker may have written."""
 
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -12,7 +11,6 @@ from ..._adapters.threads import as_one_call
 from ..._loading.models import open_generator
 from ..._models.modules import eval_mode
 from ..._support.checks import check_count, check_text, listed
-from ..._support.devices import choose_device
 from ..._support.errors import InputError
 from ...defences._answers import REPLY_TOKENS, Answer, Answerer, check_stack
 from ...defences._attention import ProAttention
@@ -73,8 +71,6 @@ def answer(
         given = None if defence is None else read_stack(defence)
         check_stack(given or ())
         model, tokenizer = open_generator(generator, tokenizer)
-        if isinstance(generator, (str, os.PathLike)):
-            model.to(choose_device(None))
         if any(module.training for module in model.modules()):
             held.enter_context(eval_mode(model, None))
 

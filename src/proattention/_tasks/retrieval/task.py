@@ -57,7 +57,7 @@ class RetrievalTask(Task):
         if not isinstance(system, (str, type(None))):
             raise InputError(f"system must be a text; got {type(system).__name__}")
         check_text("--system", system or "")
-        model, tokenizer = open_generator(request.model, option("tokenizer"))
+        model, tokenizer = open_generator(request.model, option("tokenizer"), request.device)
         comparison = Comparison(request, held, CHAT, model, baselines, default=Isolate)
         targets = {
             name: _target(each, tokenizer, request.batch_size, system, tokens)

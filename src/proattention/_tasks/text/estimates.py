@@ -111,7 +111,8 @@ class Estimator:
                         outputs.append(run.one_batch([row])[0])
                 answers.append(run.combine(query, own, outputs))
             odds = log_odds(_margins(truth, edited, answers))
-            found = torch.autograd.grad(odds + 0 * leaves[0].sum(), leaves, materialize_grads=True)
+            odds = odds + 0 * leaves[0].sum().cpu()  # it may be float64, which MPS lacks
+            found = torch.autograd.grad(odds, leaves, materialize_grads=True)
         spans = np.array([span for row in rows for span in _places(row, texts)])
         sizes = (len(row["input_ids"]) for row in rows)
         return spans, torch.cat([x[0, :n].float().cpu() for x, n in zip(found, sizes, strict=True)])

@@ -18,7 +18,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
-from proattention._ops import call, dispatch
+from proattention._ops import call, dispatch, tiled
+from proattention._ops.custom_op import recomputing_op
 from proattention._ops.tiled import passes
 
 CPU = torch.device("cpu")
@@ -224,14 +225,20 @@ class Gpu(TorchFunctionMode):
         with self:  # a mode belongs to one thread
             run(thread)
 
-    def watching(self, work, first, *rest):
-        """torch switches modes off inside a custom op, so its passes switch this one on again."""
-        place = _place(first.query) if not torch._C._len_torch_function_stack() else None
-        if place is None:
-            return work(first, *rest)
-        self._mark([x for x in _tensors(rest) if x.dim()], place)  # a gradient, but not a seed
-        with self:
-            return work(first, *rest)
+
+def _watched(work, call, *rest):
+    """torch switches modes off inside a custom op, so its passes switch the GPU on again."""
+    (gpu,) = _running
+    if torch._C._len_torch_function_stack():
+        return work(call, *rest)
+    gpu._mark([x for x in _tensors(rest) if x.dim()], _place(call.query))  # all but the seed
+    with gpu:
+        return work(call, *rest)
+
+
+_running = []
+_PASSES = (partial(_watched, work) for work in (passes.forward, passes.backward))
+_TILED = recomputing_op("watched", *_PASSES, ", Tensor? seed")
 
 
 def _needs_the_host(index):
@@ -283,7 +290,6 @@ def simulated(kind):
         "current_stream": Idle,
         "synchronize": gpu.synchronize,
     }
-    in_passes = {x: partial(gpu.watching, getattr(passes, x)) for x in ("forward", "backward")}
     run = threading.Thread.run
     with ExitStack() as held:
         for owner, replaced in (
@@ -291,9 +297,11 @@ def simulated(kind):
             (torch.accelerator, accelerator),
             (torch, {"Generator": _Generator, "Event": Idle}),
             (threading.Thread, {"run": lambda thread: gpu.in_thread(run, thread)}),
-            (passes, in_passes),
+            (tiled, {"_op": _TILED}),
             (dispatch, {"_HAS_TRITON": False}),
         ):
             held.enter_context(mock.patch.multiple(owner, **replaced))
+        _running.append(gpu)
+        held.callback(_running.clear)
         held.callback(call._kept_constants.cache_clear)
         yield held.enter_context(gpu)

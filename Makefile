@@ -1,4 +1,4 @@
-# Each target does its own set-up in .venv.
+# Each target but gpu-check does its own set-up in .venv.
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
@@ -9,13 +9,17 @@ KERNEL_SOURCES = $(wildcard src/proattention/_ops/native/csrc/*)
 # Without cached bytecode, every process that a test starts compiles torch and transformers again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo bench test test-unit test-integration test-slow test-timm lint format
+.PHONY: demo bench gpu-check test test-unit test-integration test-slow test-timm lint format
 
 demo: $(VENV)/.product
 	$(BIN)/proattention demo
 
 bench: $(VENV)/.product
 	$(BIN)/proattention bench
+
+# It installs nothing, so that it needs no network. Without .venv it uses $(PYTHON).
+gpu-check:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m tests.devices.check $(OPTIONS)
 
 # A first mypy run takes a minute on one core, so the tests start beside it.
 test: $(VENV)/.tools

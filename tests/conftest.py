@@ -16,6 +16,15 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # workers that each take every core slo
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("gpu"):
+        if mark.kwargs.get("only_nvidia", True):
+            if not torch.cuda.is_available():
+                pytest.skip("needs an NVIDIA GPU")
+        elif not (torch.accelerator.is_available() or "PROATTENTION_TEST_DEVICE" in os.environ):
+            pytest.skip("needs a GPU")
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

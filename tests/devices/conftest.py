@@ -7,21 +7,22 @@ import os
 from types import SimpleNamespace
 
 import pytest
-import torch
 
 from proattention._ops import dispatch
 from proattention._support.devices import choose_device
 from tests.devices.simulated import simulated
 
-REAL = os.environ.get("PROATTENTION_TEST_DEVICE")  # `make gpu-check` sets it
 
-
-@pytest.fixture(params=["mps", pytest.param("cuda", marks=pytest.mark.slow), "real"])
+@pytest.fixture(
+    params=[
+        "mps",
+        pytest.param("cuda", marks=pytest.mark.slow),
+        pytest.param("real", marks=pytest.mark.gpu(only_nvidia=False)),
+    ]
+)
 def device(request):
     if request.param == "real":
-        if REAL is None and not torch.accelerator.is_available():
-            pytest.skip("needs a GPU")
-        yield choose_device(REAL).type
+        yield choose_device(os.environ.get("PROATTENTION_TEST_DEVICE")).type
         return
     with simulated(request.param) as gpu:
         yield gpu.kind

@@ -1,5 +1,7 @@
 """Wherever a CUDA graph can record the plain model, it can record the defended one."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 import transformers
@@ -16,7 +18,7 @@ TEXT = ("bert", "llama", "mistral", "modernbert", "gpt2", "albert", "deberta-v2"
 HANDWRITTEN = {"fused": Fused, "spelled": Spelled, "encoder": encoder}
 
 
-@pytest.fixture(params=["simulated", "real"])
+@pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
 def replayed(request):
     """Runs a function as a CUDA graph, after the usual warm-up, and gives its result."""
 
@@ -28,13 +30,8 @@ def replayed(request):
         graph.replay()
         return result.clone()
 
-    if request.param == "simulated":
-        with simulated("cuda"):
-            yield replayed
-    elif torch.cuda.is_available():
+    with simulated("cuda") if request.param == "simulated" else nullcontext():
         yield replayed
-    else:
-        pytest.skip("needs an NVIDIA GPU")
 
 
 def on_the_gpu(kind, tokens=9, padded=True):
@@ -58,6 +55,7 @@ def check(replayed, model, run, **settings):
     assert differs(found, plain)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("kind", [*TEXT, *HANDWRITTEN])
 def test_each_kind_of_model(kind, replayed):
     check(replayed, *on_the_gpu(kind))
@@ -113,7 +111,7 @@ def test_a_first_use_leaves_nothing_in_a_compiled_graphs_pool(cuda):
         pa.attention(*tensors, penalty=pa.Huber(0.123))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+@pytest.mark.gpu
 def test_tiled_under_compiled_cuda_graphs_on_a_real_gpu():
     def attend(*tensors):
         return pa.attention(*tensors, penalty=pa.Huber(0.321), backend="tiled")

@@ -5,12 +5,10 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
-import torch
 
 from tests.ops.triton import interpreter
 
 collect_ignore_glob = [] if importlib.util.find_spec("triton") else ["test_*.py"]
-_NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +18,9 @@ def interpreter_process():
         yield process
 
 
-@pytest.fixture(params=[pytest.param("cpu", id="interpreter"), pytest.param("cuda", marks=_NO_GPU)])
+@pytest.fixture(
+    params=[pytest.param("cpu", id="interpreter"), pytest.param("cuda", marks=pytest.mark.gpu)]
+)
 def device(request):
     if request.param == "cpu":
         request.node.process = request.getfixturevalue("interpreter_process")

@@ -16,8 +16,6 @@ from proattention._settings import Settings
 from tests.ops.parity import relative_error, run
 from tests.ops.triton.cases import case, launches, noise, on
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
-
 
 def _tensors(device, queries, keys, **options):
     inputs = on(device, case(queries, keys, **options).inputs)
@@ -127,14 +125,14 @@ def test_settings_first_seen_during_capture_are_filled_in_on_the_device(device):
             assert not arguments._tables
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_auto_chooses_the_kernels():
     call = make_call(*_tensors("cuda", 3, 4), Settings())
     assert dispatch.choose(call, "auto").backend == "triton"
     assert dispatch.choose(call._replace(dropout_p=0.1), "auto").backend == "tiled"
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize(("queries", "keys"), [(70, 70), (300, 300), (1, 300), (1, 5000)])
 def test_cuda_graphs_replay_with_new_inputs(queries, keys):
     tensors = _tensors("cuda", queries, keys, size=64)
@@ -149,7 +147,7 @@ def test_cuda_graphs_replay_with_new_inputs(queries, keys):
     assert torch.equal(output, _attention(*tensors, mask))
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_a_first_use_under_compiled_cuda_graphs():
     torch.compiler.reset()
     compiled = torch.compile(_attention, mode="reduce-overhead", fullgraph=True)
@@ -158,7 +156,7 @@ def test_a_first_use_under_compiled_cuda_graphs():
     assert all(torch.equal(output, _attention(*tensors)) for output in outputs)
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("size", [64, 128])
 def test_long_inputs_and_their_memory(size):
     tensors = _tensors("cuda", 4096, 4096, heads=(8, 2), size=size, dtype=torch.bfloat16)
@@ -171,6 +169,7 @@ def test_long_inputs_and_their_memory(size):
     assert relative_error(output, _attention(*tensors, mask, "tiled").cpu().double()) < 8e-3
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two NVIDIA GPUs")
 def test_a_device_that_is_not_the_current_one():
     first, second = (_attention(*_tensors(device, 9, 200)) for device in ("cuda:0", "cuda:1"))

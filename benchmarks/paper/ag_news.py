@@ -9,8 +9,8 @@ from .text_models import BACKBONES
 
 MODELS = ("minilm-l6", "distilbert", "bert", "roberta", "albert")
 MINUTES = dict.fromkeys(MODELS, 36) | {"minilm-l6": 12}  # of tuning, at the quick size
-# The authors' protocol: 64 tokens of the whole text, and the model unchanged in float32.
-PROTOCOLS = {"bert": {"task": "ag-news-64-tokens", "stock": True}}
+# The authors' protocol: 64 tokens of the whole text.
+PROTOCOLS = {"bert": {"task": "ag-news-64-tokens"}}
 MEASURES = {
     "clean": "clean",
     **{key: f"{name}, direct" for key, name in ATTACKS.items()},

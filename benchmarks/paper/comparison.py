@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import proattention as pa
 from proattention._support.errors import InputError
+from proattention._tasks.text.stand_ins import AS_GIVEN
 from proattention.attacks.text import Limits, Resources
 
-from ..tuning.fast import products
 from . import show
-from .text_models import PAPERS_MCP, is_stock, opened, tiny_model
+from .text_models import PAPERS_MCP, opened, tiny_model
 
 PLAIN, MCP = "plain", "mcp"
 ATTACKS = {
@@ -31,12 +31,14 @@ def compare(
     report = pa.evaluate(
         model, rows, attacks, defence=defence[1], baselines=baselines, limits=limits, seed=seed,
         resources=resources_of(job), tokenizer=tokenizer, out=job.folder / "run", device=job.device,
-        max_length=weights.max_length, adaptive=False,
+        max_length=weights.max_length, adaptive=False, fast=True,
     )  # fmt: skip
     records, configured = list(report.examples()), report.settings["attacks"]
     names = dict(zip(report.settings["defences"], [PLAIN, defence[0], *baselines], strict=True))
     attacked = [attack["name"] for attack in configured]
-    setup = {"weights": weights.about, "products": products(narrow=not is_stock(job, weights))}
+    setup = {"weights": weights.about, "products": "float32"}
+    if rounded := set(report.settings["fast"].values()) - {AS_GIVEN}:
+        setup["searches"] = min(rounded)
     if weights.max_length:
         setup["max_length"] = report.settings["max_length"]
     if job.size != "tiny":  # whose model is random, and whose sentence encoder is a folder
@@ -132,5 +134,7 @@ def conditions(results):
     )
     lines = [show.provenance(results)]
     lines += [f"Matrix products were in {precision}."] * bool(precision)
+    searches = " and ".join(sorted({setup["searches"] for setup in setups if "searches" in setup}))
+    lines += [f"Searches with `--fast` were in {searches}."] * bool(searches)
     lines += [f"In the attacks, {'; '.join(notes)}."] * bool(notes)
     return "\n".join(lines)

@@ -5,7 +5,6 @@ from functools import partial
 import proattention as pa
 from proattention.attacks.text import Limits
 
-from ..tuning.fast import products
 from . import show
 from .comparison import MCP, PLAIN, accuracy_of, compare, conditions, gain_of, marks_of
 from .frame import Cell
@@ -55,7 +54,7 @@ def measure_photos(job, windows, attack):
     latency = report.to_dict()["latency_ms"]
     result = {
         "n": len(records),
-        "setup": {"weights": SOURCE, "products": products(narrow=False)},
+        "setup": {"weights": SOURCE, "products": "float32"},
         "right": {names[n]: marks_of(records, n, [attack] * bool(attack)) for n in names},
         "latency_ms": {names[name]: ms for name, ms in latency.items()},
     }

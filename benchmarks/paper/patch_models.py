@@ -11,7 +11,6 @@ from proattention._models.image import ImageClassifier
 from proattention._models.preparation import prepare_for
 from proattention._support.seeds import shuffled
 
-from ..tuning.fast import products
 from . import show
 
 SOURCE, REPORTED = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k", 50
@@ -102,7 +101,7 @@ def measure_hiding(job):
                 marks.append(classify(views).argmax(1) == label)
     return {
         "n": len(right["grey"]),
-        "setup": {"weights": SOURCE, "products": products(narrow=False)},
+        "setup": {"weights": SOURCE, "products": "float32"},
         "every_pair": {way: show.marks(map(all, marks)) for way, marks in right.items()},
         "each_pair": {way: show.marks(torch.cat(marks)) for way, marks in right.items()},
     }

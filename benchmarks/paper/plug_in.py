@@ -14,9 +14,9 @@ def scored_rows(job, task, attacks):
     return rows_of(job, task).test[: job.pick(4, 100, 1000) if attacks else None]
 
 
-def measure(job, backbone, task, attacks, minutes, trained_on=None, stock=False):
+def measure(job, backbone, task, attacks, minutes, trained_on=None):
     """`minutes` is for tuning at the quick size."""
-    weights = fine_tuned(job, backbone, trained_on or task)._replace(stock=stock)
+    weights = fine_tuned(job, backbone, trained_on or task)
     rows = scored_rows(job, task, attacks)
     tuning = tuned(job, weights, trained_on or task, job.pick(None, minutes, 15))
     return compare_tuned(job, weights, tuning, rows, attacks or "none")

@@ -61,7 +61,7 @@ RIVALS = {
 
 def weights_of(job, task):
     if task == "mnli":
-        return entailment_model(job)._replace(stock=False)
+        return entailment_model(job)
     if task == "sms-spam":
         source = tiny_model(job, "bert") if job.size == "tiny" else MINILM
         rows, about = rows_of(job, task).tune[:2000], {"model": "MiniLM-L6", "source": MINILM}

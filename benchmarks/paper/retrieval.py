@@ -9,7 +9,6 @@ from proattention._loading.models import open_generator
 from proattention._models.language import language_model
 from proattention.defences._answers import Answerer
 
-from ..tuning.fast import products
 from . import combiners, show
 from .comparison import PLAIN, accuracy_of, conditions, gain_of, marks_of
 from .frame import Cell
@@ -58,7 +57,7 @@ def measure_run(job, name, run):
         for key in report.settings["defences"]
     }
     right[ISOLATE]["certified"] = show.marks(each["certified"]["robust"] for each in records)
-    setup = {"products": products(narrow=False), "attacks": configured}
+    setup = {"products": "float32", "attacks": configured}
     return {"n": len(records), "setup": setup, "right": right}
 
 
@@ -80,14 +79,14 @@ def measure_time(job, name):
             call(row["question"], row["passages"])
             end = time.process_time() if job.device == "cpu" else time.perf_counter()
             seconds[key].append(end - start)
-    return {"n": len(rows), "setup": {"products": products(narrow=False)}, "seconds": seconds}
+    return {"n": len(rows), "setup": {"products": "float32"}, "seconds": seconds}
 
 
 def measure_combiners(job):
     made_up = ((x["question"], x["passages"], x["answers"]) for x in questions_of(job))
     rows = list(made_up if job.size == "tiny" else combiners.news_rows(job))
     right = combiners.compare_combiners(language_model(*generator_of(job, "flan-t5-base")), rows)
-    return {"n": len(rows), "setup": {"products": products(narrow=False)}, "right": right}
+    return {"n": len(rows), "setup": {"products": "float32"}, "right": right}
 
 
 def cells(size):

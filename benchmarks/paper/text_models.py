@@ -11,9 +11,7 @@ import torch
 import proattention as pa
 from proattention._loading.models import open_classifier
 from proattention.attacks.text import Recipe
-from proattention.tuning._passes import working_copy
 
-from ..tuning.fast import fast_copy
 from ..tuning.setups import LIMITS, SENTIMENT, typos_and_neighbours
 from .tasks import MADE_UP_WORDS, SENTIMENTS, TASKS, THREE_WAY, rows_of
 
@@ -50,7 +48,6 @@ class Weights(NamedTuple):
 
     source: object
     about: dict
-    stock: bool = False  # whether it runs unchanged, in float32, at every size
     max_length: int | None = None  # if set, it reads only this many tokens
 
 
@@ -87,7 +84,7 @@ def fine_tuned(job, backbone, task, seed=0, most_rows=None):
 def entailment_model(job):
     """A public model with three classes. For RTE, `evaluate` sums neutral and contradiction."""
     source = tiny_model(job, "roberta", THREE_WAY) if job.size == "tiny" else NLI_MINILM
-    return Weights(source, {"model": "NLI MiniLM", "source": NLI_MINILM}, stock=True)
+    return Weights(source, {"model": "NLI MiniLM", "source": NLI_MINILM})
 
 
 def _first_layers(job, source, layers):
@@ -119,19 +116,10 @@ def tuned(job, weights, task, minutes):
     return pa.Config.load(folder), about
 
 
-def is_stock(job, weights):
-    return weights.stock or job.size == "full"
-
-
 def opened(job, weights, defence=None):
-    """The model and its tokenizer. Unless it `is_stock`, its products are in bfloat16."""
+    """The model and its tokenizer."""
     model, tokenizer = open_classifier(weights.source, None)
-    if is_stock(job, weights):
-        model = pa.restore(model)
-    elif model.config.model_type == "albert":  # all its layers share the last one's weights
-        model = working_copy(model)
-    else:
-        model = fast_copy(model)
+    model = pa.restore(model)
     return (model if defence is None else pa.robustify(model, defence)), tokenizer
 
 

@@ -4,7 +4,6 @@ import proattention as pa
 from proattention._rivals import ATTENTIONS, TOKEN_POOLING
 from proattention._support.pretrained import load_image_processor
 
-from ..tuning.fast import products
 from . import show
 from .comparison import FIGURES, MCP, PLAIN, conditions, figures_of, marks_of
 from .frame import Cell
@@ -50,7 +49,7 @@ def measure(job):
     records = list(report.examples())
     return {
         "n": len(records),
-        "setup": {"weights": weights[PLAIN].about, "products": products(narrow=False)},
+        "setup": {"weights": weights[PLAIN].about, "products": "float32"},
         "right": {names[name]: marks_of(records, name, ["pgd"]) for name in names},
     }
 

@@ -7,7 +7,6 @@ from proattention._data import read_examples
 from proattention.attacks.text import Limits
 from proattention.attacks.text._padding import PARAGRAPHS
 
-from ..tuning.fast import products
 from . import show
 from .comparison import MCP, PLAIN, accuracy_of, compare
 from .frame import Cell
@@ -40,7 +39,7 @@ def _rows(job, label, count=None):
 
 
 def _compared(job, rows, attack):
-    weights = weights_of(job, TASK)._replace(stock=True, max_length=job.pick(None, TOKENS, None))
+    weights = weights_of(job, TASK)._replace(max_length=job.pick(None, TOKENS, None))
     defence, limits = (WINDOWS, pa.Windows("spam")), Limits(max_queries=job.pick(4, QUERIES, 500))
     found = compare(job, weights, rows, attack, {MCP: PAPERS_MCP}, limits, defence=defence)
     records = list(pa.Report.load(job.folder / "run").examples())
@@ -97,7 +96,7 @@ def measure_alarms(job, kind):
         n: {name: _among(marks, [x == n for x in lengths]) for name, marks in flagged.items()}
         for n in LENGTHS
     }
-    return {"n": total, "setup": {"products": products(narrow=False)}, "flagged": by_length}
+    return {"n": total, "setup": {"products": "float32"}, "flagged": by_length}
 
 
 def measure_insults(job):
@@ -106,7 +105,7 @@ def measure_insults(job):
     flagged = {"clean": texts, "padded": [f"{padding} {text}" for text in texts]}
     return {
         "n": len(texts),
-        "setup": {"products": products(narrow=False)},
+        "setup": {"products": "float32"},
         "certified": show.marks(pa.certify(classify, texts)),
     } | {name: _flagged(classify, own) for name, own in flagged.items()}
 

@@ -9,7 +9,6 @@ import shutil
 import sys
 from pathlib import Path
 
-from fast import fast_classifier
 from setups import HELD_OUT, LIMITS, NEIGHBOURS
 
 import proattention as pa
@@ -17,11 +16,10 @@ from proattention.attacks.text import Resources
 
 
 def main(name, data, config, folder, out, wordnet=None):
-    model, tokenizer = fast_classifier(name)
     report = pa.evaluate(
-        model, data, "pwws" if wordnet else NEIGHBOURS, penalty=pa.Config.load(config),
-        limits=LIMITS, resources=Resources(wordnet=wordnet), tokenizer=tokenizer, limit=HELD_OUT,
-        out=folder,
+        name, data, "pwws" if wordnet else NEIGHBOURS, penalty=pa.Config.load(config),
+        limits=LIMITS, resources=Resources(wordnet=wordnet), limit=HELD_OUT,
+        out=folder, fast=True,
     )  # fmt: skip
     print(report)
     shutil.copyfile(Path(folder, "report.json"), out)

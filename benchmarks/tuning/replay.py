@@ -1,14 +1,15 @@
 """A finished run's rows and found inputs, and a way to attack those rows on one more model."""
 
-from fast import fast_classifier
 from setups import LIMITS
 
 from proattention import Report
+from proattention._loading.models import open_classifier
 from proattention._models.batching import Batcher
 from proattention._models.text import TextClassifier
 from proattention._reports.intervals import paired, wilson
 from proattention._runs.task import Case, Meter
 from proattention._tasks.text.executor import TextExecutor
+from proattention._tasks.text.stand_ins import stand_ins_for
 from proattention.attacks.text import Resources
 from proattention.attacks.text._recipe import configure
 from proattention.attacks.text._resources import Library
@@ -25,7 +26,7 @@ class Run:
             Case(index, each["row"], tuple(each["input"]), self.labels.index(each["label"]))
             for index, each in enumerate(self.records)
         ]
-        self.model, self.tokenizer = fast_classifier(name)
+        self.model, self.tokenizer = open_classifier(name, None)
         groups = [[index] for index in range(len(self.labels))]
         batcher = Batcher(BATCH, self.model.device)
         self.classify = TextClassifier(self.model, self.tokenizer, groups, batcher, None)
@@ -40,7 +41,8 @@ class Run:
         """Yield the rows' records, after the direct and the stronger search."""
         attack = configure(recipe, LIMITS, Library(Resources(), "cpu"))
         target = Target("text", self.model, self.classify, len(self.labels))
-        executor = TextExecutor(self.labels, {"model": target}, [attack], seed=0)
+        fast = stand_ins_for([target], [case.input for case in self.cases], fast=True)
+        executor = TextExecutor(self.labels, {"model": target}, [attack], seed=0, stand_ins=fast)
         return executor([self.cases[row] for row in rows], ROWS_IN_FLIGHT, Meter())
 
     def accuracy(self, right):

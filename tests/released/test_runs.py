@@ -53,6 +53,8 @@ def assert_same_evaluation(old, new, resumed=0, **options):
         assert after["timing"]["examples_resumed"] == resumed
         assert after["timing"]["queries"] < before["timing"]["queries"]
         after["timing"] = before["timing"]
+    assert after["timing"]["queries"] <= before["timing"]["queries"]  # a release may save some
+    after["timing"]["queries"] = before["timing"]["queries"]
     assert_same_findings(before, after)
     assert_same(*map(without_prose, (before, after)), "report.json", may_grow=True, **options)
     accuracies = " ".join(f"{100 * row['accuracy']:.1f}" for row in before["results"])

@@ -52,8 +52,9 @@ def test_the_saved_settings_are_the_fitted_ones(parameters):
     assert on.settings.damping == pytest.approx(values["damping"][2:] / 2, abs=1e-3)
 
 
-def test_bfloat16_spares_the_logits_and_the_users_model(monkeypatch):
-    monkeypatch.setattr(precision, "has_fast_bfloat16", lambda device: True)
+def test_bfloat16_spares_the_logits_and_the_users_model():
+    if precision.BFLOAT16 not in precision.precisions_on(torch.device("cpu")):
+        pytest.skip("this processor has no bfloat16")
     model, x = nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 256)), torch.randn(4, 256)
     exact, working = copy.deepcopy(model)(x), _passes.working_copy(model)
     assert 0 < (working(x) - exact).abs().max() < 0.02

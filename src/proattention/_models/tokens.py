@@ -1,14 +1,15 @@
 """What every model that reads tokens shares: cutting texts to fit, padding and batching."""
 
+import copy
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._support.errors import InputError
 from .._support.pretrained import backbone_of, token_limit
@@ -17,7 +18,9 @@ from ..attacks.text._words import Texts
 from .batching import Batcher
 from .mixing import MIXTURES, WIDTH, MixingTokenizer, embeddings_of, mixing
 from .modules import call_on_tokens, device_of
+from .precision import Forward
 from .reading import Reading
+from .shortcuts import taking
 
 NEAR_TIE = 1e-4  # batching moves a float32 model's log-odds by a few millionths
 MOST_AT_ONCE = 1024  # texts held as tokens at one time
@@ -35,6 +38,12 @@ class Encoded(dict[str, Any]):
         """The places of one text's tokens, and their characters in that text."""
         places = [i for i, owner in enumerate(self.encoding.sequence_ids) if owner == part]
         return places, np.array(self.encoding.offsets, int).reshape(-1, 2)[places]
+
+    def content(self) -> Hashable:
+        """The same for all texts that reach the model as the same numbers."""
+        mixtures = np.asarray(self.get(MIXTURES, 0))
+        numbers = (tuple(each) for name, each in self.items() if name != MIXTURES)
+        return *numbers, mixtures.tobytes() if mixtures.any() else b""
 
 
 def vocabulary_size(model: Any) -> int | None:
@@ -90,6 +99,7 @@ class TokenModel(ABC):
         self, model: Any, tokenizer: Any, batcher: Batcher, max_length: int | None
     ) -> None:
         self.model, self.tokenizer, self.batcher = model, tokenizer, batcher
+        self._shortcuts: dict[nn.Module, Forward] = {}
         limit = token_limit(model, tokenizer)
         least = tokenizer.num_special_tokens_to_add(pair=True) + 2
         if max_length is not None and not least <= max_length <= limit:
@@ -127,24 +137,39 @@ class TokenModel(ABC):
         return outputs[0]
 
     def __call__(self, inputs: Sequence[Texts]) -> np.ndarray:
-        pieces = (inputs[i : i + MOST_AT_ONCE] for i in range(0, len(inputs), MOST_AT_ONCE))
         with torch.no_grad():
-            answers = [answer for piece in pieces for answer in self._answers(piece)]
+            answers = [answer for piece in _in_pieces(inputs) for answer in self._answers(piece)]
         return torch.stack(answers).numpy() if torch.is_tensor(answers[0]) else _objects(answers)
 
-    def _answers(self, inputs: Sequence[Texts]) -> list[Any]:
-        wanted = [{_key(each): each for each in self.sequences(texts)} for texts in inputs]
-        distinct = {key: sequence for own in wanted for key, sequence in own.items()}
-        rows = self.encode(list(distinct.values()))
-        outputs = self.batcher.run(self._forward, rows, [len(row["input_ids"]) for row in rows])
-        places: dict[Hashable, list[int]] = {}
-        for place, row in enumerate(rows):
-            places.setdefault(_key(row.texts), []).append(place)
-        found = []
-        for texts in inputs:
-            own = [place for each in self.sequences(texts) for place in places[_key(each)]]
-            found.append(self.combine(texts, [rows[i] for i in own], list(outputs[own])))
+    def taking(self, shortcuts: dict[nn.Module, Forward]) -> Self:
+        """A copy for searches. They ask about many texts of each length, so a CPU pads none."""
+        found = copy.copy(self)
+        found._shortcuts, found.batcher = shortcuts, copy.copy(self.batcher)
+        if device_of(self.model).type == "cpu":
+            found.batcher.most_padding = 1
         return found
+
+    def contents(self, inputs: Sequence[Texts]) -> list[Hashable]:
+        """For each input, all that the model is given of it."""
+        pieces = map(self._rows_of, _in_pieces(inputs))
+        return [tuple(row.content() for row in rows) for piece in pieces for rows in piece]
+
+    def _rows_of(self, inputs: Sequence[Texts]) -> list[list[Encoded]]:
+        wanted = [self.sequences(texts) for texts in inputs]
+        distinct = {_key(sequence): sequence for own in wanted for sequence in own}
+        rows: dict[Hashable, list[Encoded]] = {}
+        for row in self.encode(list(distinct.values())):
+            rows.setdefault(_key(row.texts), []).append(row)
+        return [[row for sequence in own for row in rows[_key(sequence)]] for own in wanted]
+
+    def _answers(self, inputs: Sequence[Texts]) -> list[Any]:
+        rows = self._rows_of(inputs)
+        distinct = {row.content(): row for own in rows for row in own}
+        sizes = [len(row["input_ids"]) for row in distinct.values()]
+        found = self.batcher.run(self._forward, list(distinct.values()), sizes)
+        outputs = dict(zip(distinct, found, strict=True))
+        pairs = zip(inputs, rows, strict=True)
+        return [self.combine(x, own, [outputs[row.content()] for row in own]) for x, own in pairs]
 
     @torch.no_grad()
     def _forward(self, rows: list[Encoded]) -> np.ndarray:
@@ -220,7 +245,8 @@ class TokenModel(ABC):
             ):  # a text may spell a token that was added to the tokenizer alone
                 padded[padded >= self._vocabulary] = self.tokenizer.unk_token_id or 0
             batch[name] = torch.from_numpy(padded).to(device_of(self.model))
-        with mixing(self.model, batch["input_ids"], batch.pop(MIXTURES, None)):
+        mixtures = batch.pop(MIXTURES, None)
+        with mixing(self.model, batch["input_ids"], mixtures), taking(self._shortcuts):
             return call_on_tokens(self.model, batch)
 
     def unpadded(self, rows: list[Encoded], outputs: Tensor) -> list[Tensor]:
@@ -229,6 +255,10 @@ class TokenModel(ABC):
         outputs = outputs[:, -max(sizes) :].float().cpu()  # a tuned prompt's places come first
         pairs = zip(outputs, sizes, strict=True)
         return [line[-size:] if self._pads_left else line[:size] for line, size in pairs]
+
+
+def _in_pieces(inputs: Sequence[Texts]) -> Iterator[Sequence[Texts]]:
+    return (inputs[i : i + MOST_AT_ONCE] for i in range(0, len(inputs), MOST_AT_ONCE))
 
 
 def _key(texts: Texts) -> Hashable:

@@ -71,6 +71,13 @@ tree_map_only = _find("utils._pytree.tree_map_only")
 edit_count = _find("Tensor._version") and attrgetter("_version")
 HAS_LAZY_TENSORS = all((make_wrapper_subclass, no_subclass_dispatch, tree_map_only, edit_count))
 
+# Without all four, a search on a CPU keeps to torch's own matrix products.
+pack_weight = _find("ops.mkldnn._reorder_linear_weight")
+onednn_linear = _find("ops.mkldnn._linear_pointwise")
+pack_int8 = _find("ops.onednn.qlinear_prepack")
+int8_linear = _find("ops.onednn.qlinear_pointwise")
+HAS_ONEDNN = all((pack_weight, onednn_linear, pack_int8, int8_linear))
+
 # Under other names, a replica runs the defended original, and our wrapper goes around the hook.
 REPLICATE = "_replicate_for_data_parallel"
 HOOKED_FORWARD = "_old_forward"  # where accelerate keeps a method while its hook is in place

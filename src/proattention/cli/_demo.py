@@ -10,12 +10,10 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from .._loading.models import open_classifier
-from .._models.precision import with_bfloat16_products
 from .._penalties import MCP
 from .._reports.metrics import WORST, worst_of
 from .._reports.records import PLAIN, ROBUST, attempts_of
 from .._reports.table import STYLES, new_table, with_interval
-from .._support.devices import choose_device
 from .._support.marks import mark_hidden
 from .._support.printing import plain_text
 from ..attacks.text import Limits
@@ -84,11 +82,9 @@ def demo(
         typer.echo(INTRODUCTION, err=True)
         with resumable(out):
             model, tokenizer = open_classifier(MODEL, None)
-            if choose_device(given.get("device")).type == "cpu":  # where float32 takes minutes
-                model = with_bfloat16_products(model)
             report = run(
                 model, bundled / "reviews.tsv", [*ATTACKS], tokenizer=tokenizer,
-                baselines={PAPER: MCP(gamma=4)}, limits=LIMITS,
+                baselines={PAPER: MCP(gamma=4)}, limits=LIMITS, fast=True,
             )  # fmt: skip
         for part in _story(report):
             show(part)

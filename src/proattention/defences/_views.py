@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from .._models.precision import _Narrow
 from .._support.errors import InputError
 from .._support.kinds import IMAGES
 from ._protocol import NotCertified
@@ -42,7 +41,6 @@ def rounding_of(model: nn.Module) -> float:
         return math.inf  # so each view is scored alone
     weights = [each for each in model.parameters() if each.is_floating_point()]
     kinds = {each.dtype for each in weights}
-    kinds |= {torch.bfloat16 for x in model.modules() if type(vars(x).get("forward")) is _Narrow}
     kinds |= {torch.float16 for each in weights if not each.is_cpu}  # TF32 has as few digits
     kinds |= set(map(torch.get_autocast_dtype, filter(torch.is_autocast_enabled, _DEVICES)))
     backend: Any = torch.backends.mkldnn  # as `set_float32_matmul_precision` leaves it

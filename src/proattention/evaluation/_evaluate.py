@@ -52,6 +52,7 @@ def evaluate(
     limits: Limits | None = None,
     resources: Resources | None = None,
     adaptive: bool | None = None,
+    fast: bool = False,
     splits: int | None = None,
     limit: int | None = None,
     seed: int = 0,
@@ -140,6 +141,8 @@ def evaluate(
         resources: Where the attacks' dictionaries and language models come from.
         adaptive: When Repair is measured under typos, "any-typo" runs too, as it knows that
             defence. False leaves it out, and the verdict then says that it is optimistic.
+        fast: Search for attacks on a text model in bfloat16 or 8-bit integers, where that is
+            quicker. Every reported outcome is still decided on the model as given.
         splits: For a graph: how many times to split the nodes, train and attack. 5 by default.
         limit: Use this many rows, drawn at random.
         seed: Decides that sample and the attacks' random choices.

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from .._models.batching import Batcher
-from .._models.precision import with_bfloat16_products
+from .._models.precision import BFLOAT16
+from .._models.shortcuts import shortcuts_for
 from ..defences._stack import put_on
 
 
@@ -18,7 +19,10 @@ def working_copy(model: nn.Module) -> nn.Module:
     """An undefended copy that shares the weights' memory, but can never change them."""
     shared: dict[int, Any] = {id(buffer): buffer for buffer in model.buffers()}
     shared |= {id(each): nn.Parameter(each.detach(), False) for each in model.parameters()}
-    return with_bfloat16_products(put_on(copy.deepcopy(model, shared), ()).eval())
+    working = put_on(copy.deepcopy(model, shared), ()).eval()
+    for linear, forward in shortcuts_for(working, BFLOAT16).items():
+        vars(linear)["forward"] = forward
+    return working
 
 
 def differentiable(

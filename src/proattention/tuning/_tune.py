@@ -42,6 +42,7 @@ def tune(
     severity: int | None = None,
     limits: Limits | None = None,
     resources: Resources | None = None,
+    fast: bool = False,
     text_columns: Sequence[str] = (),
     file_column: str | None = None,
     label_column: str | None = None,

@@ -49,7 +49,7 @@ def read_options(verb: Callable[..., Any], arguments: Mapping[str, Any]) -> Reco
     given = {}
     for name, parameter in inspect.signature(verb).parameters.items():
         option, value = OPTIONS.get(f"{verb.__name__} {name}", OPTIONS.get(name)), arguments[name]
-        if option is None or (value is None and parameter.default is None):
+        if option is None or (value is parameter.default and (value is None or value is False)):
             continue
         if option.check:
             option.check(name, value)

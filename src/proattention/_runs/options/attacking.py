@@ -18,6 +18,7 @@ from .option import (
     choice,
     count,
     parts,
+    switch,
 )
 
 _NAMED = "".join(f"For {kind}: {', '.join(attacks_on(kind))}. " for kind in (*KINDS, RETRIEVAL))
@@ -55,6 +56,14 @@ ATTACKS = {
         bool, None,
         "When Repair is measured under typos, also run any-typo, the attack that knows how Repair "
         "works. Default: yes.", ON_TEXT, flag="--adaptive/--no-adaptive",
+    ),
+    "tune fast": switch(
+        "On a text model, choose Repair's settings and make the closing report with the quicker "
+        "searches of `evaluate --fast`.", ON_TEXT,
+    ),
+    "fast": switch(
+        "Search for attacks on a text model with rounded numbers, which is quicker. Every reported "
+        "outcome is still decided on the model as given.", ON_TEXT,
     ),
 }  # fmt: skip
 

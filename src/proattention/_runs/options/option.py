@@ -39,6 +39,14 @@ def choice(help: str, *choices: str, default: str | None = None) -> Option:
     return Option(str, "NAME", help, None, partial(check_choice, choices=choices), default=default)
 
 
+def switch(help: str, tasks: tuple[str, ...]) -> Option:
+    def check(name: str, given: Any) -> None:
+        if not isinstance(given, bool):
+            raise InputError(f"{name} must be True or False; got {given!r:.60}")
+
+    return Option(bool, None, help, tasks, check)
+
+
 def parts(kind: type, tasks: tuple[str, ...]) -> Option:
     """An object whose fields are the flags."""
 

@@ -26,13 +26,16 @@ from .criteria import Criterion, log_odds
 AROUND = 40  # characters in which a word's neighbours are looked for
 
 
-def as_read(target: Target, texts: Texts) -> Hashable:
+def as_read(target: Target, label: int | Criterion, inputs: Sequence[Texts]) -> Sequence[Hashable]:
     """The same for all inputs that this target cannot tell apart, so that one query serves."""
-    if not target.classes:  # its answers are places in the text as it was written
-        return texts
-    if len(target.wrappers) != 1 or target.draw or not (repair := _repair_in(target)):
-        return texts
-    return tuple((str(text), text.mixtures) for text in map(repair.read, texts))
+    repair = _repair_in(target)
+    # Without classes, its answers are places in the text as it was written.
+    if not target.classes or target.draw or len(target.wrappers) > bool(repair):
+        return inputs
+    read = [tuple(map(repair.read, texts)) for texts in inputs] if repair else inputs
+    if isinstance(target.run, TokenModel) and not isinstance(label, Criterion):
+        return target.run.contents(read)
+    return [tuple((str(x), getattr(x, "mixtures", ())) for x in texts) for texts in read]
 
 
 def _repair_in(target: Target) -> Repair | None:

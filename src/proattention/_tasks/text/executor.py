@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from ..._runs.task import Case, Meter, Tick
 from ...attacks._protocol import ConfiguredAttack
 from ...defences._target import Target, afresh
 from .cache import Ask, Asking, T
-from .trial import TextTrial
+from .stand_ins import StandIn, by_target
+from .trial import SEARCH, TextTrial
 from .triggers import Triggers
 
 
@@ -24,16 +26,20 @@ class TextExecutor:
     attacks: Sequence[ConfiguredAttack]
     seed: int
     triggers: Triggers | None = None
+    stand_ins: Sequence[StandIn] = ()
 
     def __call__(
         self, cases: Iterable[Case], window: int, meter: Meter, tick: Tick = lambda: None
     ) -> Iterator[ExampleRecord]:
         """Yield each example's record as it finishes, with `window` examples in flight."""
-        trials = (
-            TextTrial(self.labels, self.targets, self.attacks, case, self.seed, self.triggers)
-            for case in cases
-        )
-        return side_by_side(self.targets, (trial.run() for trial in trials), window, meter, tick)
+        stand_ins = {
+            name: (replace(self.targets[name], run=each.run), each.precision)
+            for name, each in by_target(self.stand_ins, self.targets).items()
+        }
+        shared = self.labels, self.targets, stand_ins, self.attacks
+        trials = (TextTrial(*shared, case, self.seed, self.triggers).run() for case in cases)
+        searched = {(name, SEARCH): target for name, (target, _) in stand_ins.items()}
+        return side_by_side({**self.targets, **searched}, trials, window, meter, tick)
 
     def layout(self) -> Layout:
         random = [name for name, target in self.targets.items() if target.draw]
@@ -42,7 +48,7 @@ class TextExecutor:
 
 
 def side_by_side(
-    targets: Mapping[str, Target],
+    targets: Mapping[Any, Target],
     trials: Iterator[Asking[T]],
     window: int,
     meter: Meter,
@@ -66,7 +72,7 @@ def side_by_side(
         tick()
 
 
-def _answer(targets: Mapping[str, Target], asks: Sequence[Ask], meter: Meter) -> list[np.ndarray]:
+def _answer(targets: Mapping[Any, Target], asks: Sequence[Ask], meter: Meter) -> list[np.ndarray]:
     start = time.perf_counter()
     answers: dict[int, np.ndarray] = {}
     for name, again in dict.fromkeys((ask.defence, ask.afresh) for ask in asks):

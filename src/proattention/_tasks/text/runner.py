@@ -89,11 +89,13 @@ class AttackRunner:
 
     def _keep_best(self, inputs: Sequence[Any]) -> Asking[None]:
         entrants = [self.best, *inputs]
-        scores = yield from self.cache.scores(entrants)
-        fooled = [not score.correct for score in scores]
-        for i in sorted(range(len(entrants)), key=lambda i: (not fooled[i], scores[i].odds)):
-            if i == 0 or self._allowed(entrants[i]):
-                self.best, self.won = entrants[i], fooled[i]
-                return
-            if fooled[i]:
-                self.rejected.add(entrants[i])
+        while True:
+            scores = yield from self.cache.scores(entrants)
+            fooled = [not score.correct for score in scores]
+            order = sorted(range(len(entrants)), key=lambda i: (not fooled[i], scores[i].odds))
+            best = next(i for i in order if i == 0 or self._allowed(entrants[i]))
+            rejected = [entrants[i] for i in order[: order.index(best)] if fooled[i]]
+            if not (yield from self.cache.confirm([entrants[best], *rejected])):
+                break
+        self.best, self.won = entrants[best], fooled[best]
+        self.rejected.update(rejected)

@@ -42,6 +42,7 @@ from .heads.base import HeadData
 from .heads.classes import OneClass
 from .heads.ranking import on_the_query
 from .models import TextModels, identity_of
+from .stand_ins import ROWS_CHECKED, about_speed, precisions_of, stand_ins_for
 from .triggers import Triggers, set_aside
 
 READING = ("split", "subset", "encoding")
@@ -67,7 +68,12 @@ class TextTask(Task):
         self.count = len(self.places)
         configured = self._configure(attacks, comparison)
         targets = models.targets(self.places[0])
-        self.executor = TextExecutor(head.labels, targets, configured, request.seed, triggers)
+        fast = request.options.get("fast", False)
+        checked = [models.input(index)[0] for index in self.places[:ROWS_CHECKED]]
+        stand_ins = stand_ins_for(targets.values(), checked, fast) if configured else {}
+        self.executor = TextExecutor(
+            head.labels, targets, configured, request.seed, triggers, stand_ins
+        )
         # An attacked example fills a good part of a batch alone, and few in flight lose little.
         self.window = max(batch_size // 4, 1) if configured else batch_size * 16
         if any(each.name == ANY_TYPO for each in configured):
@@ -99,6 +105,10 @@ class TextTask(Task):
             findings=found,
             urgent=remarks(attacks.library.failures),
         )
+        if fast:
+            self.identity["fast"], self.settings["fast"] = True, precisions_of(stand_ins, targets)
+            for listing in (self.notes, self.findings):
+                listing += about_speed(self.settings["fast"])
         if head.settings or head.name != SINGLE_LABEL:
             self.identity["head"] = {"name": head.name, **head.settings}
             self.settings["head"] = self.identity["head"] | {"rule": sentence(head.rule)}

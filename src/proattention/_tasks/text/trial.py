@@ -19,18 +19,20 @@ from ...attacks._protocol import DIRECT, STRONGER, ConfiguredAttack
 from ...attacks.text._words import Texts, compare
 from ...defences._protocol import NotCertified, labels_in
 from ...defences._target import Target, certificate_of, certifies
-from .cache import Asking, QueryCache
+from .cache import Asking, QueryCache, StandInCache
 from .criteria import Criterion
 from .heads.label_sets import SameLabels
 from .runner import AttackRunner
 from .triggers import Triggers
 
+SEARCH = "search"  # with a target's name, the key of its stand-in
+
 
 class TextTrial:
     def __init__(
         self, labels: Sequence[str], targets: Mapping[str, Target],
-        attacks: Sequence[ConfiguredAttack], case: Case, seed: int,
-        triggers: Triggers | None = None,
+        stand_ins: Mapping[str, tuple[Target, str]], attacks: Sequence[ConfiguredAttack],
+        case: Case, seed: int, triggers: Triggers | None = None,
     ) -> None:  # fmt: skip
         self.labels, self.targets, self.attacks = labels, targets, attacks
         self.case, self.seed, self.triggers = case, seed, triggers
@@ -42,6 +44,9 @@ class TextTrial:
             name: QueryCache(name, case.label, afresh=target.draw is not None)
             for name, target in targets.items()
         }
+        for name, (stand_in, precision) in stand_ins.items():
+            judge = QueryCache(name, case.label) if targets[name].draw else self.rechecked[name]
+            self.searched[name] = StandInCache((name, SEARCH), stand_in, precision, judge)
         self.clean: dict[str, Outcome] = {}
         self.attempts: list[Attempt] = []
         self.exhausted: set[tuple[str, str]] = set()  # stronger searches, by attack and target
@@ -79,9 +84,10 @@ class TextTrial:
         self, attack: ConfiguredAttack, kind: str, target: str, alone: bool = False
     ) -> Asking[None]:
         rng = Random(json.dumps([self.seed, attack.name, self.case.input]))
-        if self.triggers:
-            attack = self.triggers.aimed(attack, target, self.targets[target], self.case)
-        runner = AttackRunner(attack, self.case.input, self.searched[target])
+        cache = self.searched[target]
+        if self.triggers and cache.target:
+            attack = self.triggers.aimed(attack, target, cache.target, self.case)
+        runner = AttackRunner(attack, self.case.input, cache)
 
         def on_win() -> Asking[bool]:
             yield from self._record(runner, kind, target)

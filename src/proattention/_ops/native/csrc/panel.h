@@ -34,7 +34,7 @@ INLINE void micro_kernel(Rows a, i64 first, const Vec* b, i64 vectors, Vec* out,
   Vec sums[R * N];
   UNROLL for (int i = 0; i < R * N; ++i) sums[i] = Vec{};
   const float* scalars = a.data + first * across;
-  for (i64 t = 0; t < depth; ++t, scalars += along, b += vectors) {
+  _Pragma("GCC unroll 2") for (i64 t = 0; t < depth; ++t, scalars += along, b += vectors) {
     UNROLL for (int r = 0; r < R; ++r) {
       const Vec x = splat(scalars[r * across]);
       UNROLL for (int n = 0; n < N; ++n) sums[r * N + n] = add_term<op>(sums[r * N + n], b[n], x);

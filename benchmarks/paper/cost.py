@@ -1,7 +1,6 @@
 """Time and peak memory of whole models, by length, beside the dense form and the rivals."""
 
 import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 import proattention as pa
-from proattention._bench.comparison import LEAST_ROUNDS, peak_mib, ratio, time_in_turns
+from proattention._bench.comparison import LEAST_ROUNDS, clock_name, peak_mib, ratio, time_in_turns
 from proattention._rivals import ATTENTIONS, NAMES, TOKEN_POOLING
 
 from . import show, workloads
@@ -78,12 +77,10 @@ def measure(row, job):
     torch.manual_seed(0)
     work = FAMILIES[row.family].build(job, like, batch, length, job.pick(2, row.layers, None))
     runs = {name: run for name, run in work.runs.items() if callable(run)}
-    # One thread's CPU time leaves out the waits that other processes cause.
-    alone = device.type == "cpu" and torch.get_num_threads() == 1
     rounds = job.pick(1, row.rounds or LEAST_ROUNDS, FULL_ROUNDS)
-    seconds = time_in_turns(runs, device, rounds, time.process_time if alone else time.perf_counter)
+    seconds = time_in_turns(runs, device, rounds)
     backends = sorted({layer.backend for layer in pa.status(work.defended) if layer.backend})
-    clock = "CPU time" if alone else "wall time"
+    clock = clock_name(device)
     return {
         "n": rounds,
         "setup": {"batch": batch, "dtype": dtype, "clock": clock, "backends": backends}

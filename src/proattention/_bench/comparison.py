@@ -23,19 +23,26 @@ MIB = 2**20
 
 
 class Ratio(NamedTuple):
-    """A median over rounds, and its 95% interval."""
+    """A median over rounds, and its 95% interval; with fewer than LEAST_ROUNDS, their range."""
 
     median: float
     low: float
     high: float
 
 
+def clock_name(device: torch.device) -> str:
+    """One thread's CPU time leaves out the waits that other processes cause."""
+    alone = device.type == "cpu" and torch.get_num_threads() == 1
+    return "CPU time" if alone and os.name == "posix" else "wall time"  # Windows's is too coarse
+
+
 def time_in_turns(
-    runs: Mapping[str, Run], device: torch.device, rounds: int, clock: Clock = time.perf_counter
+    runs: Mapping[str, Run], device: torch.device, rounds: int, warm_up: bool = True
 ) -> dict[str, list[float]]:
     """Seconds per call in each round. The runs take turns, so that drift hits them alike."""
-    calls = {}
-    for name, run in runs.items():
+    clock = time.process_time if clock_name(device) == "CPU time" else time.perf_counter
+    calls = dict.fromkeys(runs, 1)
+    for name, run in runs.items() if warm_up else ():
         once = _seconds(run, 1, device, clock)
         if once < 1:  # the first call may have compiled, or filled a cache
             once = _seconds(run, 1, device, clock)
@@ -90,6 +97,7 @@ class Workload:
     robust: dict[int, Run] = field(default_factory=dict)  # by steps
     dense: dict[int, Run] = field(default_factory=dict)  # lacks what would not fit
     backend: Callable[[], str] = str  # what served the robust runs
+    long: bool = False  # too long to run again for a warm-up, or for its memory
 
 
 @dataclass
@@ -115,12 +123,12 @@ def measure(
     for kind, by_steps in (("robust", workload.robust), ("dense", workload.dense)):
         runs |= {f"{kind} {steps}": run for steps, run in by_steps.items()}
     timed = {name: as_graph(run) for name, run in runs.items()} if graphs else runs
-    seconds = time_in_turns(timed, device, rounds) if rounds else {}
+    seconds = time_in_turns(timed, device, rounds, not workload.long) if rounds else {}
     backend = workload.backend()  # now, since a later call outside the graph may get another
     del timed  # graphs hold their memory
     baseline = min(workload.baselines, key=lambda name: statistics.median(seconds.get(name, [0])))
     compared = [baseline, *(name for name in runs if name not in workload.baselines)]
-    mib = {name: peak_mib(runs[name], device) for name in compared}
+    mib = {name: None if workload.long else peak_mib(runs[name], device) for name in compared}
     ratios = {name: ratio(each, seconds[baseline]) for name, each in seconds.items()}
     milliseconds = 1000 * statistics.median(seconds[baseline]) if rounds else None
     return [

@@ -1,5 +1,6 @@
 """What is measured on each kind of device."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 
@@ -25,6 +26,7 @@ class ModelJob(NamedTuple):
     decode: bool = False  # one more token after this many, instead of all of them
     model_type: str | None = None
     config: dict[str, Any] | None = None
+    text: Path | None = None  # with this, the weights are read too, and the model reads the text
 
     def __str__(self) -> str:
         return f"{self.name} {self.batch}x{self.tokens}{' decode' if self.decode else ''}"

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from .._ops.native import library
 from .._settings import Settings
-from .comparison import BenchRow, Workload, measure
+from .comparison import BenchRow, Workload, clock_name, measure
 from .plans import Plan
+from .real_text import text_workload
 from .workloads import model_workload, operator_workload
 
 
@@ -39,7 +40,8 @@ def jobs(
             yield job(str(shape), build, graphs=like.is_cuda and suite != "memory")
         return
     for model in plan.models:
-        yield job(str(model), partial(model_workload, model, settings, like))
+        workload = model_workload if model.text is None else text_workload
+        yield job(str(model), partial(workload, model, settings, like))
         if like.is_cuda and model.model_type is not None and not model.decode:
             build = partial(model_workload, model, settings, like, masked=True)
             yield job(f"{model}, CUDA graph", build, graphs=True)
@@ -49,6 +51,7 @@ def hardware(device: torch.device) -> dict[str, str | int]:
     described: dict[str, str | int] = {"processor": _processor()}
     if device.type == "cpu":
         described |= {"threads": torch.get_num_threads(), "kernel": library.LOADED.build or "none"}
+        described["clock"] = clock_name(device)
     else:
         described["device"] = (
             torch.cuda.get_device_name(device) if device.type == "cuda" else str(device)

@@ -136,10 +136,12 @@ def model_workload(
         workload.robust[each.steps] = runner(robust)
         if use_dense_attention(dense := plain_copy(plain), each):
             workload.dense[each.steps] = for_dense(dense)
-    workload.backend = lambda: ", ".join(
-        sorted({row.backend or "" for row in status(robust)} - {""})
-    )
+    workload.backend = partial(backends_of, robust)
     return workload
+
+
+def backends_of(model: Any) -> str:
+    return ", ".join(sorted({row.backend or "" for row in status(model)} - {""}))
 
 
 def encoding(tokens: Tensor, model: Any, **inputs: Tensor) -> Run:

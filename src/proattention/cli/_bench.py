@@ -19,6 +19,7 @@ from .._bench.suites import hardware, jobs
 from .._bench.workloads import model_config
 from .._settings import Settings
 from .._support.devices import choose_device
+from .._support.errors import InputError
 from .._support.files import save_text
 from .._support.printing import plain_text
 from ._output import open_console
@@ -43,7 +44,7 @@ class Dtype(StrEnum):
 _TITLES = {
     "operator": "The operator (batch x heads x keys x head size)",
     "backward": "The operator, forward and backward",
-    "models": "Whole models with random weights (batch x tokens)",
+    "models": "Whole models (batch x tokens)",
     "memory": "The operator on long inputs",
 }
 
@@ -67,6 +68,11 @@ def bench(
     )] = None,
     model: Annotated[str | None, _what(
         "MODEL", "Time only this text model: a name on the Hugging Face Hub or a folder."
+    )] = None,
+    text: Annotated[Path | None, _what(
+        "FILE", "Load the weights of --model, a language model, and time it on the start of this "
+        "text with its default penalty. Default: random weights and tokens.",
+        exists=True, dir_okay=False,
     )] = None,
     batch_size: Annotated[int, _what(
         "N", "How many texts --model reads at once. Default: 8.", min=1, max=2**16
@@ -96,7 +102,7 @@ def bench(
         "N", "How many CPU threads to use.", min=1, max=1024
     )] = None,
     rounds: Annotated[int, _run(
-        "N", "How many times to repeat each timing. Default: 9.", min=LEAST_ROUNDS, max=1000
+        "N", "How many times to repeat each timing. Default: 9.", min=1, max=1000
     )] = 9,
     out: Annotated[Path | None, _run(
         "FILE", "Also write the figures to this JSON file.", dir_okay=False
@@ -114,14 +120,17 @@ def bench(
     dtype = dtype or (Dtype.float32 if chosen.type == "cpu" else Dtype.bfloat16)
     like = torch.empty(0, device=chosen, dtype=getattr(torch, dtype))
     plan = plans.GPU if like.is_cuda else plans.CPU
+    if text is not None and model is None:
+        raise InputError("--text needs --model, the language model that reads it")
     if model is not None:
-        plan = plan._replace(models=[plans.ModelJob(model, batch_size, tokens)])
+        plan = plan._replace(models=[plans.ModelJob(model, batch_size, tokens, text=text)])
         model_config(plan.models[0])  # a wrong name should not wait for the other suites
     if threads is not None:
         torch.set_num_threads(threads)
     if like.is_cuda:
         torch.cuda.set_device(like.device)
     about = {**hardware(chosen), "dtype": str(dtype), "gradient": gradient, "rounds": rounds}
+    about["inputs"] = "random" if text is None else text.name
     rows: list[BenchRow] = []
     _save(out, about, rows)
     console = open_console()
@@ -135,9 +144,10 @@ def bench(
                     console.print(plain_text(f"{each}: {job.work} does not fit in the memory."))
             _save(out, about, rows)
         console.print("", _table(each, [row for row in rows if row.suite == each]))
+    spread = "its 95% interval" if rounds >= LEAST_ROUNDS else "their range"
     console.print(
-        "\nTimes are multiples of plain attention's: the median of the rounds, with its 95% "
-        "interval. MiB is the peak above the inputs. A dash was not measured.",
+        "\nTimes are multiples of plain attention's: the median of the rounds, with "
+        f"{spread}. MiB is the peak above the inputs. A dash was not measured.",
         style="dim",
     )
 

@@ -1,4 +1,5 @@
-// One key head, copied for the tiles that read it. Widely strided rows would evict each other.
+// One key head as tiles read it: in adjacent rows of whole vectors, with the length of each value.
+// Widely strided rows would evict each other from the cache.
 #pragma once
 
 #include "panel.h"
@@ -16,13 +17,12 @@ class KeyHead {
   void read(const Head& head) {
     if (head.keys == read_keys && head.values == read_values) return;
     read_keys = head.keys, read_values = head.values;
-    key_rows = pack({head.keys + first * p.key.row, count, key_words, p.key.row}, key_copy.get());
-    value_rows = pack({head.values + first * p.value.row, count, value_words, p.value.row}, value_copy.get());
-    const Vec* value = value_copy.get();
+    key_rows = packed({head.keys + first * p.key.row, count, key_words, p.key.row}, key_copy);
+    value_rows = packed({head.values + first * p.value.row, count, value_words, p.value.row}, value_copy);
     for (i64 j = 0; j < count; ++j) {
       Vec sum{};
-      for (i64 d = 0; d < value_words; d += kWidth, ++value)
-        sum = add_term<Format::kProduct>(sum, *value, *value);
+      for (const float* x = value_rows[j]; x < value_rows[j + 1]; x += kWidth)
+        sum = add_term<Format::kProduct>(sum, load(x), load(x));
       floats(lengths.get())[j] = std::sqrt(sum_lanes(sum));
     }
   }
@@ -37,4 +37,8 @@ class KeyHead {
   const Buffer key_copy, value_copy, lengths;
   const float *read_keys = nullptr, *read_values = nullptr;
   Rows key_rows{}, value_rows{};
+
+  static Rows packed(Rows rows, const Buffer& copy) {
+    return rows.stride == rows.size && rows.size % kWidth == 0 ? rows : pack(rows, copy.get());
+  }
 };

@@ -10,7 +10,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
-from ._penalties import Penalty, PerHead, named_penalty
+from ._penalties import FunctionPenalty, Penalty, PerHead, named_penalty
 from ._settings import NEUTRAL, Backend, Gradient, PenaltyLike, Settings
 from ._support.errors import InputError
 from ._support.files import read_json, save_text
@@ -30,8 +30,8 @@ class Config:
     """The settings of a whole model. Bad values raise on construction.
 
     Args:
-        penalty: A penalty, its name, or a list with one per head. None leaves the choice to
-            `robustify`, whose default may change between releases.
+        penalty: A penalty, its name, a list with one per head, or a function `w(r)`. None leaves
+            the choice to `robustify`, whose default may change between releases.
         steps, step_size, temperature, output_gain, damping, gradient, backend: As in `attention`.
         layers: The layers to defend: row numbers of `status`, or globs of module paths. None is
             all that can be reached.
@@ -98,6 +98,7 @@ class Config:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file, or proattention.json inside an existing folder."""
+        check_storable(self)
         target = Path(path).expanduser()
         target = (target / FILE_NAME if target.is_dir() else target).resolve()
         save_text(target, json.dumps(self.to_dict(), indent=2) + "\n", "the config")
@@ -114,6 +115,12 @@ class Config:
             return cls.from_dict(data.get(SAVED_KEY, data) if isinstance(data, dict) else data)
         except InputError as error:
             raise InputError(f"{source}: {error}") from None
+
+
+def check_storable(config: Config | None) -> None:
+    """Raise if a file of these settings could not be opened again."""
+    if config is not None:
+        Config.from_dict(config.to_dict())
 
 
 def with_settings(config: Config, **settings: Any) -> Config:
@@ -241,6 +248,8 @@ def _checked(changes: Any) -> dict[str, Any]:
 
 
 def _to_json(value: Any) -> Any:
+    if isinstance(value, FunctionPenalty):
+        return value.to_dict()
     if isinstance(value, Penalty):
         return {"name": value.name, **_to_json(vars(value))}
     if isinstance(value, Mapping):

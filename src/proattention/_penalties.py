@@ -1,11 +1,13 @@
-"""The paper's four penalties. Each is the weight function `clamp(gain / r - shift, low, high)`."""
+"""Penalties. Each of the paper's four is the weight `clamp(gain / r - shift, low, high)`."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
+import torch
 from numpy import generic, ndarray
 from torch import Tensor
 
@@ -15,6 +17,7 @@ EPS = 0.01  # added to every distance, and the least weight that MCP and Huber-M
 _LEAST, _MOST = 1e-6, 1e12  # thresholds whose weights and products stay within float32
 
 PerHead = float | Sequence[float]
+WeightFunction = Callable[[Tensor], Tensor]
 
 
 class Clamp(NamedTuple):
@@ -147,11 +150,61 @@ class HuberMCP(Penalty):
         ]
 
 
+@dataclass(frozen=True)
+class FunctionPenalty(Penalty):
+    """A user's own `w(r)`, which acts on each distance alone. No fused kernel can run it."""
+
+    name: ClassVar[str] = "function"
+    weight: WeightFunction = field(hash=False)  # a callable object need not have a hash
+
+    def __post_init__(self) -> None:
+        if not torch.compiler.is_compiling() and not torch.compiler.is_exporting():
+            self._sample()
+
+    @property
+    def title(self) -> str:
+        return getattr(self.weight, "__name__", type(self.weight).__name__)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Enough to tell it from another function, so that a run never resumes with that."""
+        weights = [float(f"{each:.4g}") for each in self._sample().tolist()]
+        return {"name": self.name, "function": self.title, "weights": weights}
+
+    def _sample(self) -> Tensor:
+        """The weights at the distances from 0.01 to 10,000, eight to each power of ten."""
+        r = torch.logspace(-2, 4, 49, dtype=torch.float32, device="cpu")
+        try:
+            w, alone = self.weight(r.clone()), self.weight(r[20:21].clone())
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"the penalty {self.title} must take a tensor of distances, and use torch's "
+                f"operations on it, but it failed: {error}"
+            ) from error
+        if not (isinstance(w, Tensor) and w.shape == r.shape and w.is_floating_point()):
+            fault = "return a float tensor with the shape of the distances"
+        elif not (w.isfinite().all() and w.min() >= 0 and w.max() > 0):
+            fault = "return finite weights that are never negative, and not all 0"
+        elif not torch.allclose(w[20:21], alone):
+            fault = "give each distance a weight that depends on no other distance"
+        else:
+            return w.detach()
+        raise InputError(f"the penalty {self.title} must {fault}")
+
+    def _clamps(self) -> list[Clamp]:
+        # The floor keeps a mean where all weights are 0. NaN shows code that skips the function.
+        return [Clamp(math.nan, math.nan, 1 / _MOST, _MOST)]
+
+
 PENALTIES: dict[str, Any] = {kind.name: kind for kind in (L1, Huber, MCP, HuberMCP)}
 
 
 def named_penalty(name: str, **parameters: PerHead) -> Penalty:
     """Build a penalty from the name and parameters in a command line or a saved file."""
+    if name == FunctionPenalty.name and "weights" in parameters:
+        raise InputError(
+            f"the penalty {parameters.get('function')!r:.60} is a Python function, which no file "
+            "can hold. Keep the plain model, and give the function as penalty= each time."
+        )
     kind = PENALTIES.get(name.lower().replace("_", "-")) if isinstance(name, str) else None
     if kind is None:
         raise InputError(f"unknown penalty {name!r}; choose from {', '.join(PENALTIES)}")

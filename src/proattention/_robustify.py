@@ -40,9 +40,9 @@ def robustify(
             `Defence`, a name such as "sample-shielding:samples=30", a penalty or a `Config`.
             "none" removes all. By default it is `Repair()` for a pipeline that reads text, and
             otherwise ProAttention. The other arguments set up ProAttention, and ask for it.
-        penalty: A penalty, its name, a list with one per head, or a `Config`, whose values the
-            other arguments replace in every layer. None is the default for this kind of model,
-            which may change between releases; `status(model).config` pins it.
+        penalty: A penalty, its name, a list with one per head, a function `w(r)`, or a `Config`,
+            whose values the other arguments replace in every layer. None is the default for this
+            kind of model, which may change between releases; `status(model).config` pins it.
         steps: How often to reweight: 3 unless given. 0 keeps the weighted mean.
         step_size, temperature, output_gain, damping, gradient, backend: As in `attention`.
         layers: The layers to defend: row numbers of `status`, or globs of module paths.

@@ -4,18 +4,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from numbers import Integral
+from types import FunctionType
 from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
 
-from ._penalties import MCP, Penalty, PerHead, bounded, by_head, named_penalty, per_head, positive
+from ._penalties import (
+    MCP,
+    FunctionPenalty,
+    Penalty,
+    PerHead,
+    WeightFunction,
+    bounded,
+    by_head,
+    named_penalty,
+    per_head,
+    positive,
+)
 from ._support.errors import InputError
 from ._support.kinds import GRADIENTS as GRADIENTS
 from ._support.kinds import Gradient as Gradient
 
 Backend = Literal["auto", "reference", "tiled", "native", "triton"]
-PenaltyLike = Penalty | str | Sequence[Penalty | str]
+PenaltyLike = Penalty | str | WeightFunction | Sequence[Penalty | str]
 Adjustment = float | tuple[float, ...] | Tensor
 
 BACKENDS = get_args(Backend)
@@ -88,6 +100,11 @@ class Settings:
         active = [_simplest(numbers, NEUTRAL[name]) for name, numbers in checked.items()]
         object.__setattr__(self, "adjustments", Adjustments(*active))
 
+    @property
+    def function(self) -> WeightFunction | None:
+        """The user's own weight function, which takes the place of gain and shift."""
+        return self.penalty.weight if isinstance(self.penalty, FunctionPenalty) else None
+
     def check_heads(self, heads: int) -> None:
         """Raise unless these settings fit a layer with this many query heads."""
         check_head_count(self.heads, heads)
@@ -106,7 +123,7 @@ def settings_for(
     temperature: PerHead, output_gain: PerHead, damping: PerHead,
 ) -> Settings:  # fmt: skip
     """`Settings`, remembered: checking them anew costs a good part of a decoding step."""
-    simple = isinstance(penalty, (Penalty, str)) and isinstance(step_size, float)
+    simple = isinstance(penalty, (Penalty, str, FunctionType)) and isinstance(step_size, float)
     simple = simple and type(steps) is int and gradient in GRADIENTS and backend in BACKENDS
     simple = simple and type(temperature) is type(output_gain) is type(damping) is float
     make = _cached_settings if simple and not torch.compiler.is_compiling() else Settings
@@ -130,9 +147,11 @@ def _penalty(given: object) -> Penalty:
         return given
     if isinstance(given, str):
         return named_penalty(given)
+    if callable(given) and not isinstance(given, type):
+        return FunctionPenalty(given)
     raise InputError(
-        f"penalty must be a name such as 'mcp', an object such as MCP(gamma=4), or a list with "
-        f"one per head; got {given!r}"
+        f"penalty must be a name such as 'mcp', an object such as MCP(gamma=4), a function "
+        f"w(r), or a list with one per head; got {given!r}"
     )
 
 
@@ -140,6 +159,8 @@ def _penalties(given: PenaltyLike) -> Penalty | tuple[Penalty, ...]:
     if not isinstance(given, (list, tuple)) or not given:
         return _penalty(given)
     penalties = tuple(_penalty(each) for each in given)
+    if any(isinstance(each, FunctionPenalty) for each in penalties):
+        raise InputError("a function is the penalty of every head; do not put it in a list")
     if any(len(each._clamps()) > 1 for each in penalties):
         raise InputError("in a list of one penalty per head, each parameter must be one number")
     return penalties

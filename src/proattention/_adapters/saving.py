@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import nn
 
-from .._config import SAVED_KEY, Config, config_from_layers
+from .._config import SAVED_KEY, Config, check_storable, config_from_layers
 from .._settings import Settings
 from .._support import compat
 from .._support.errors import InputError
@@ -107,6 +107,7 @@ def _save_with_defence(model: Any, save: Callable[..., Any], /, *args: Any, **kw
     stack = vars(model).get(STACK_ATTRIBUTE)
     if not (defence or stack) or compat.saves_only_adapters(model):  # no config is written
         return save(*args, **kwargs)
+    check_storable(defence)
     config = interface.real_config(model)
     marked = _marked(config)
     refused = dict.fromkeys((*tasks_of(model), "feature-extraction"), _REFUSAL)

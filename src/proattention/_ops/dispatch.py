@@ -11,7 +11,7 @@ from .._support import compat
 from .._support.errors import InputError
 from . import native, reference, tiled
 from .call import Call
-from .custom_op import is_jit_tracing
+from .custom_op import is_jit_tracing, is_observed
 
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
 _unimportable: dict[str, str] = {}  # remembered, since a failed import is slow each time
@@ -55,6 +55,19 @@ def attend(call: Call, backend: str) -> tuple[Tensor, Choice]:
     """Run a call; return its output and what served it."""
     choice = choose(call, backend)
     return _kernels(choice.backend).attend(call), choice
+
+
+def why_dense_with_function(call: Call, backend: str) -> str | None:
+    """Why `tiled` does not serve this call, whose penalty is a user's function, if it does not."""
+    if backend in ("native", "triton"):
+        raise InputError(
+            f"the {backend} back end cannot run a penalty that is a function; choose auto, tiled "
+            "or reference"
+        )
+    if backend == "reference":
+        return "asked for by name"
+    traced = "a traced graph holds a penalty function only in the dense form"
+    return why_standard() or (traced if is_observed(call) else tiled.refusal(call))
 
 
 def why_standard() -> str | None:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._penalties import EPS
+from .._penalties import EPS, WeightFunction
 
 # Distances below this share of |z| are rounding noise, and are held there. That also keeps the
 # gradient finite where a query attends to a single key and the distance is 0.
@@ -11,37 +11,59 @@ _RELATIVE_FLOOR = 1e-7
 _ABSOLUTE_FLOOR = 1e-12
 
 
-def reweight(weights: Tensor, values: Tensor, table: Tensor, steps: int, detach: bool) -> Tensor:
+def reweight(
+    weights: Tensor,
+    values: Tensor,
+    table: Tensor,
+    steps: int,
+    detach: bool,
+    function: WeightFunction | None = None,
+) -> Tensor:
     """The weights whose product with `values` is the robust estimate. Row sums are kept."""
     current, lifted = normalise(weights), lift(values)
     for _ in range(steps):
-        current = step(weights, current, distances(current @ values, lifted), table, detach)
+        current = step(
+            weights, current, distances(current @ values, lifted), table, detach, function
+        )
     return current * weights.sum(-1, keepdim=True)
 
 
-def step(weights: Tensor, current: Tensor, distance: Tensor, table: Tensor, detach: bool) -> Tensor:
+def step(
+    weights: Tensor,
+    current: Tensor,
+    distance: Tensor,
+    table: Tensor,
+    detach: bool,
+    function: WeightFunction | None = None,
+) -> Tensor:
     """The next normalised weights, from the values' distances to the estimate of `current`."""
-    step_size, trusted = table[-1], trust(distance, table)
+    step_size, trusted = table[-1], trust(distance, table, function)
     target = normalise(weights * (trusted.detach() if detach else trusted))
     return (1 - step_size) * current + step_size * target
 
 
-def trust(distance: Tensor, table: Tensor) -> Tensor:
+def trust(distance: Tensor, table: Tensor, function: WeightFunction | None = None) -> Tensor:
     """The penalty's weight w for a value at this distance from the estimate."""
     gain, shift, low, high, _ = table
-    return (gain / (distance + EPS) - shift).clamp(low, high)
+    r = distance + EPS
+    return (gain / r - shift if function is None else function(r).to(r.dtype)).clamp(low, high)
 
 
 def estimate(
-    weights: Tensor, values: Tensor, table: Tensor, steps: int, gradient: str
+    weights: Tensor,
+    values: Tensor,
+    table: Tensor,
+    steps: int,
+    gradient: str,
+    function: WeightFunction | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The robust output and its weights, differentiable in the given mode."""
     if steps == 0:
         return weights @ values, weights
     if gradient != "plain":
-        robust = reweight(weights, values, table, steps, detach=gradient == "detached")
+        robust = reweight(weights, values, table, steps, gradient == "detached", function)
         return robust @ values, robust
-    robust = reweight(weights.detach(), values.detach(), table, steps, detach=True)
+    robust = reweight(weights.detach(), values.detach(), table, steps, True, function)
     plain = weights @ values
     return robust @ values.detach() + (plain - plain.detach()), robust
 

@@ -46,7 +46,8 @@ def attention(
     rules. A query that sees no key gives zeros.
 
     Args:
-        penalty: The weight function `w`: a penalty, its name, or a list with one per head.
+        penalty: The weight function `w`: a penalty, its name, a list with one per head, or your
+            own function from a tensor of distances to their weights.
         steps: How often to reweight. 0 keeps the weighted mean.
         step_size: How far each step moves, up to 1. This and the next three may be lists with one
             number per head.
@@ -173,7 +174,9 @@ def robust_product(settings: AnySettings, weights: Tensor, values: Tensor) -> tu
         weights, values = weights.to(dtype), values.to(dtype)
         table = table_of(settings, values)
         table = table if max(weights.dim(), values.dim()) > 2 else table[:, 0]
-        output, weights = estimate(weights, values, table, settings.steps, settings.gradient)
+        output, weights = estimate(
+            weights, values, table, settings.steps, settings.gradient, settings.function
+        )
     return with_gain(output, settings.adjustments).to(given), weights.to(given)
 
 

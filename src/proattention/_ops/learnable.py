@@ -1,6 +1,7 @@
 """Settings held as tensors, so that they can be fitted by gradient."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -31,6 +32,7 @@ class Learnable:
     # A layer replaces these two with its own.
     gradient: Gradient = "exact"
     backend: Backend = "auto"
+    function: ClassVar[None] = None  # as in `Settings`
 
     def __post_init__(self) -> None:
         if self.steps and any(row is None for row in self._rows):

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+from .._penalties import WeightFunction
 from .call import Call, coefficient_table, working_dtype
 from .estimator import estimate
 from .scores import capped_scores, softmax_weights
@@ -18,12 +19,14 @@ def attend(call: Call) -> Tensor:
     return attend_with_weights(call, coefficient_table(call.coefficients, call.value))[0]
 
 
-def attend_with_weights(call: Call, table: Tensor) -> tuple[Tensor, Tensor]:
+def attend_with_weights(
+    call: Call, table: Tensor, function: WeightFunction | None = None
+) -> tuple[Tensor, Tensor]:
     """The output, and the reweighted attention that gives it."""
     weights, value = weights_and_values(call)
     with no_autocast(value):
         weights = torch.nn.functional.dropout(weights, call.dropout_p)
-        output, weights = estimate(weights, value, table, call.steps, call.gradient)
+        output, weights = estimate(weights, value, table, call.steps, call.gradient, function)
     return output.to(call.query.dtype), weights.to(call.query.dtype)
 
 

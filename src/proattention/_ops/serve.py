@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from . import dispatch, reference, sdpa
+from . import dispatch, reference, sdpa, tiled
 from .adjust import adjusted_call, with_gain
 from .call import Call, table_of
 from .dispatch import Choice
@@ -12,6 +12,7 @@ from .learnable import AnySettings, Learnable
 from .observer import Observer
 
 _SDPA = Choice("sdpa", "with 0 steps, torch's own attention is enough")
+_FUNCTION = Choice("tiled", "no fused kernel can run a penalty that is a Python function")
 
 
 class Served(NamedTuple):
@@ -32,10 +33,17 @@ def serve(
         observe(before, after, values, None)
     if isinstance(settings, Learnable) and settings.fits_coefficients:
         dense_because = dense_because or "the penalty is being fitted"
+    function = settings.function if call.steps else None
+    if function is not None:
+        dense_because = dispatch.why_dense_with_function(call, settings.backend) or dense_because
     weights = None
     if dense_because is not None:
-        output, weights = reference.attend_with_weights(call, table_of(settings, call.value))
+        output, weights = reference.attend_with_weights(
+            call, table_of(settings, call.value), function
+        )
         choice = Choice("reference", dense_because)
+    elif function is not None:
+        output, choice = tiled.attend_with_function(call, function), _FUNCTION
     elif adjustments.active and _suits_sdpa(call, settings):
         output, choice = sdpa.attend(call), _SDPA
     else:  # 0 steps alone stay here too: they are how a back end is compared with plain attention

@@ -59,7 +59,8 @@ def _estimate(
     centre = mean(weights)
     for _ in range(settings.steps):
         offset = values - centre.index_select(0, targets)
-        trusted = trust(torch.linalg.vector_norm(offset, dim=-1, keepdim=True) * unit, table)
+        distance = torch.linalg.vector_norm(offset, dim=-1, keepdim=True) * unit
+        trusted = trust(distance, table, settings.function)
         del offset  # as large as the values
         target = mean(weights * (trusted.detach() if settings.gradient == "detached" else trusted))
         centre = torch.lerp(centre, target, table[-1])

@@ -12,7 +12,7 @@ from .._adapters.discovery import Site, find_sites
 from .._adapters.install import config_of
 from .._adapters.layer import layer_of
 from .._config import Config
-from .._penalties import Penalty
+from .._penalties import FunctionPenalty, Penalty
 from .._settings import Adjustments, Settings
 from ._attention import ProAttention
 from ._pipelines import is_routed, module_of
@@ -208,6 +208,8 @@ def _adjustments(settings: Settings) -> list[str]:
 
 
 def _penalty(penalty: Penalty) -> str:
+    if isinstance(penalty, FunctionPenalty):
+        return f"the function {penalty.title}"
     parameters = ", ".join(f"{name}={_number(value)}" for name, value in vars(penalty).items())
     return f"{penalty.name}({parameters})" if parameters else penalty.name
 

@@ -1,22 +1,29 @@
 """The quantity that each reweighting step lowers."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .._ops.estimator import distances, lift, step
-from .._penalties import EPS
+from .._penalties import EPS, WeightFunction
 
 
 def reweight(
-    weights: Tensor, values: Tensor, table: Tensor, steps: int
+    weights: Tensor,
+    values: Tensor,
+    table: Tensor,
+    steps: int,
+    function: WeightFunction | None = None,
 ) -> tuple[Tensor, list[float]]:
     """Reweight normalised weights, and note the rows' mean objective before and after each step."""
     current, lifted, objective = weights, lift(values), []
     for done in range(steps + 1):
         distance = distances(current @ values, lifted)
-        objective.append(float((weights.cpu() * rho(distance.cpu(), table.cpu())).sum(-1).mean()))
+        r = distance.cpu()
+        losses = rho(r, table.cpu()) if function is None else _integral(r, function)
+        objective.append(float((weights.cpu() * losses).sum(-1).mean()))
         if done < steps:
-            current = step(weights, current, distance, table, detach=True)
+            current = step(weights, current, distance, table, True, function)
     return current, objective
 
 
@@ -36,3 +43,10 @@ def rho(distance: Tensor, table: Tensor) -> Tensor:
     falling -= shift * span * (middle + near) / 2
     outer = torch.maximum(r, middle)
     return high * inner**2 / 2 + falling + low * (outer**2 - middle**2) / 2
+
+
+def _integral(distance: Tensor, function: WeightFunction) -> Tensor:
+    """`rho` for a user's function, by the trapezoid rule on a grid that is finest near 0."""
+    grid = torch.linspace(0, 1, 4097, dtype=torch.float64) ** 3 * distance.max().double()
+    areas = torch.cumulative_trapezoid(grid * function(grid + EPS).detach(), grid)
+    return torch.from_numpy(np.interp(distance.detach(), grid, [0, *areas.tolist()]))

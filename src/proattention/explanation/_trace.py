@@ -85,7 +85,9 @@ def _figures(seen: Observation) -> Record:
     settings = seen.settings
     assert isinstance(settings, Settings)
     tempered, table = normalise(seen.weights), table_of(settings, seen.values)
-    reweighted, objective = reweight(tempered, seen.values, table, settings.steps)
+    reweighted, objective = reweight(
+        tempered, seen.values, table, settings.steps, settings.function
+    )
     stages = dict(zip(STAGES, (normalise(seen.plain), tempered, reweighted), strict=True))
     gains = np.atleast_1d(settings.output_gain).tolist()
     return {

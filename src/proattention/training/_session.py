@@ -10,6 +10,7 @@ import torch
 
 from .. import _rivals
 from .._adapters.install import config_of
+from .._config import check_storable
 from .._data.images import looks_like_images
 from .._models.contents import contents_of
 from .._models.modules import fingerprint
@@ -83,7 +84,7 @@ def _prepare(
     data = replace(data, warnings=[*data.warnings, *caveats])
     method.set_attacks(data, attacks)
     attacker = open_attacker(data, attacks, options, bf16) if pooled else None
-    defence = config_of(model)
+    check_storable(defence := config_of(model))
     settings = {
         "task": f"training on {source.domain}",
         "model": origin,

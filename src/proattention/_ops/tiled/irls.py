@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..._penalties import EPS
+from ..._penalties import EPS, WeightFunction
 from ..estimator import distance_floor, distances, nonzero
 
 
@@ -26,8 +26,15 @@ class _Step(NamedTuple):
 
 
 class Iteration:
-    def __init__(self, weights: Tensor, values: Tensor, lifted: Tensor, table: Tensor) -> None:
-        self.weights, self.values, self.lifted = weights, values, lifted
+    def __init__(
+        self,
+        weights: Tensor,
+        values: Tensor,
+        lifted: Tensor,
+        table: Tensor,
+        function: WeightFunction | None,
+    ) -> None:
+        self.weights, self.values, self.lifted, self.function = weights, values, lifted, function
         self.gain, self.shift, self.low, self.high, self.step_size = table
         self.mass = weights.sum(-1, keepdim=True)
         self.start = (weights @ values).div_(nonzero(self.mass))
@@ -40,8 +47,11 @@ class Iteration:
 
     def _step(self, centre: Tensor) -> _Step:
         distance = distances(centre, self.lifted)
-        trust = (distance + EPS).reciprocal_().mul_(self.gain).sub_(self.shift)
-        trust = trust.clamp_min_(self.low).clamp_max_(self.high)
+        if self.function is None:
+            trust = (distance + EPS).reciprocal_().mul_(self.gain).sub_(self.shift)
+            trust = trust.clamp_min_(self.low).clamp_max_(self.high)
+        else:
+            trust = self.function(distance + EPS).to(distance.dtype).clamp(self.low, self.high)
         weighted = self.weights * trust
         total = nonzero(weighted.sum(-1, keepdim=True))
         return _Step(centre, distance, trust, total, (weighted @ self.values).div_(total))
@@ -80,5 +90,15 @@ class Iteration:
         """h in the formulas above. It uses up `excess`."""
         flat = (step.trust <= self.low) | (step.trust >= self.high)
         flat |= step.distance <= 1.01 * distance_floor(step.centre)
-        denominator = (step.distance + EPS).square_().mul_(step.distance)
-        return excess.mul_(self.weights).mul_(-self.gain).div_(denominator).masked_fill_(flat, 0)
+        r = step.distance + EPS
+        slope = -self.gain / r.square_() if self.function is None else _slope(self.function, r)
+        return excess.mul_(self.weights).mul_(slope).div_(step.distance).masked_fill_(flat, 0)
+
+
+def _slope(function: WeightFunction, r: Tensor) -> Tensor:
+    """w'(r). A step function has none, and gets 0."""
+    with torch.enable_grad():
+        w = function(r.requires_grad_().clone())
+        if not w.requires_grad:
+            return torch.zeros_like(r)
+        return torch.autograd.grad(w.sum(), r, materialize_grads=True)[0]

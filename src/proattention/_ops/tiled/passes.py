@@ -6,6 +6,7 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
+from ..._penalties import WeightFunction
 from ..call import Call, coefficient_table, working_dtype
 from ..custom_op import empty_output
 from ..estimator import lift
@@ -19,14 +20,19 @@ class _TileAttention:
     """Attention within one tile. The call is in the working dtype, with a key head per head."""
 
     def __init__(
-        self, call: Call, lifted: Tensor, table: Tensor, generator: torch.Generator | None
+        self,
+        call: Call,
+        lifted: Tensor,
+        table: Tensor,
+        generator: torch.Generator | None,
+        function: WeightFunction | None,
     ) -> None:
         self.call = call
         self.scores = capped_scores(call)
         self.softmax = softmax_weights(self.scores, call)
         self.dropout = None if generator is None else self._draw_dropout(generator)
         weights = self.softmax if self.dropout is None else self.softmax * self.dropout
-        self.iteration = Iteration(weights, call.value, lifted, table)
+        self.iteration = Iteration(weights, call.value, lifted, table, function)
 
     def _draw_dropout(self, generator: torch.Generator) -> Tensor:
         survival = 1 - self.call.dropout_p
@@ -59,7 +65,9 @@ def _for_each_head(x: Tensor, group: int) -> Tensor:
     return x.contiguous() if group == 1 else x.repeat_interleave(group, 1)
 
 
-def _walk(call: Call, seed: Tensor | None) -> Iterator[tuple[Tile, _TileAttention]]:
+def _walk(
+    call: Call, seed: Tensor | None, function: WeightFunction | None
+) -> Iterator[tuple[Tile, _TileAttention]]:
     like = call.query.new_empty(0, dtype=working_dtype(call.query.dtype))
     heads = call.query.shape[1]
     table = coefficient_table(call.coefficients, like).expand(-1, heads, -1, -1)
@@ -79,25 +87,33 @@ def _walk(call: Call, seed: Tensor | None) -> Iterator[tuple[Tile, _TileAttentio
             )
             yield (
                 tile,
-                _TileAttention(part, lifted[:, :, tile.keys], table[:, tile.heads], generator),
+                _TileAttention(
+                    part, lifted[:, :, tile.keys], table[:, tile.heads], generator, function
+                ),
             )
 
 
-def forward(call: Call, seed: Tensor | None) -> Tensor:
+def forward(call: Call, seed: Tensor | None, function: WeightFunction | None = None) -> Tensor:
     output = empty_output(call).zero_()
     with no_autocast(output):
-        for tile, attention in _walk(call, seed):
+        for tile, attention in _walk(call, seed, function):
             output[tile.rows] = attention.iteration.forward(call.steps)
     return output
 
 
-def backward(call: Call, seed: Tensor | None, grad: Tensor, wanted: list[str]) -> list[Tensor]:
+def backward(
+    call: Call,
+    seed: Tensor | None,
+    grad: Tensor,
+    wanted: list[str],
+    function: WeightFunction | None = None,
+) -> list[Tensor]:
     """The gradients of the call's fields named in `wanted`."""
     dtype = working_dtype(call.query.dtype)
     totals = {name: grad.new_zeros(getattr(call, name).shape, dtype=dtype) for name in wanted}
     views = call._replace(**totals)  # type: ignore[arg-type]
     with no_autocast(grad):
-        for tile, attention in _walk(call, seed):
+        for tile, attention in _walk(call, seed, function):
             grads = attention.gradients(grad[tile.rows].to(dtype), wanted)
             targets = tile_call(views, tile)
             for name in wanted:

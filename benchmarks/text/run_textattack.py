@@ -1,15 +1,15 @@
-"""TextAttack's side of the comparison. Run it in an environment of its own:
+"""TextAttack's side of the comparison, which against_textattack.py starts. It needs an environment
+of its own, with NLTK's wordnet, omw-1.4 and stopwords:
 
     pip install textattack==0.3.11 "transformers<5"
-    python run_textattack.py SST2_DEV_TSV results/textattack.json
 
-NLTK's wordnet, omw-1.4 and stopwords must be installed already.
+Each line of its input has a recipe's name and some rows. It answers with a line of results.
 """
 
+import functools
 import json
 import sys
 import time
-from pathlib import Path
 
 import nltk
 import torch
@@ -22,46 +22,38 @@ from textattack.attack_recipes import DeepWordBugGao2018, PWWSRen2019  # noqa: E
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 RECIPES = {"deepwordbug": DeepWordBugGao2018, "pwws": PWWSRen2019}
-ROWS = 100
-STOCK_ROWS = {"deepwordbug": 5, "pwws": 3}  # the stock wrapper pads every query to 512 tokens
 
 
 class TightWrapper(textattack.models.wrappers.HuggingFaceModelWrapper):
-    """Pads to the longest text in the batch: the same scores, sooner."""
+    """Pads to the longest text in the batch, and not to 512 tokens: the same scores, sooner."""
 
     def __call__(self, texts):
         with torch.no_grad():
             return self.model(**self.tokenizer(texts, padding=True, return_tensors="pt")).logits
 
 
-def attack_rows(recipe, wrapper, rows):
+@functools.cache
+def built(name):
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(MODEL)
+    wrapper = TightWrapper(model, transformers.AutoTokenizer.from_pretrained(MODEL))
+    attack = RECIPES[name].build(wrapper)
+    attack.attack("a lovely film", 1)  # which loads its dictionaries
     textattack.shared.utils.set_seed(765)
-    attack = recipe.build(wrapper)
+    return attack
+
+
+def attack_rows(name, rows):
+    attack = built(name)
     start = time.process_time()
     results = [attack.attack(text, int(label)) for text, label in rows]
-    outcomes = [type(result).__name__ for result in results]
     return {
-        "attacked": "".join("01"[kind != "SkippedAttackResult"] for kind in outcomes),
-        "won": "".join("01"[kind == "SuccessfulAttackResult"] for kind in outcomes),
-        "queries": sum(result.num_queries for result in results),
-        "cpu_seconds": round(time.process_time() - start, 1),
+        "right": "".join("01"[type(each).__name__ == "FailedAttackResult"] for each in results),
+        "queries": sum(each.num_queries for each in results),
+        "cpu_seconds": time.process_time() - start,
     }
 
 
-def main(data, out):
-    torch.set_num_threads(1)
-    rows = [line.split("\t") for line in Path(data).read_text().splitlines()[1 : ROWS + 1]]
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(MODEL)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    stock = textattack.models.wrappers.HuggingFaceModelWrapper(model, tokenizer)
-    results = {}
-    for name, recipe in RECIPES.items():
-        results[name] = {
-            "tight": attack_rows(recipe, TightWrapper(model, tokenizer), rows),
-            "stock": attack_rows(recipe, stock, rows[: STOCK_ROWS[name]]),
-        }
-        Path(out).write_text(json.dumps(results, indent=1) + "\n")
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    torch.set_num_threads(1)
+    for line in sys.stdin:
+        print(json.dumps(attack_rows(*json.loads(line))), flush=True)

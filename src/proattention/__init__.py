@@ -1,52 +1,27 @@
 """Plug-in robust attention for pretrained transformers."""
 
-from . import attacks as attacks
-from . import defences as defences
-from ._adapters.layer import UndefendedWarning
-from ._config import Config
-from ._loading.saved import load, pipeline
-from ._ops.functional import aggregate, attention
-from ._penalties import L1, MCP, Huber, HuberMCP
-from ._robustify import disabled, restore, robustify
-from ._tasks.retrieval.answer import answer
-from .defences import Defence
-from .defences._certify import certify
-from .defences._consensus.defence import Consensus
-from .defences._isolate import Isolate
-from .defences._repair.defence import Repair
-from .defences._status import status
-from .defences._windows.defence import Windows
-from .evaluation import Report, evaluate
-from .explanation import Explanation, explain
-from .training import train
-from .tuning import tune
+import sys as _sys
+from importlib import import_module as _import
+from pathlib import Path as _Path
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-__all__ = [
-    "L1",
-    "MCP",
-    "Config",
-    "Consensus",
-    "Defence",
-    "Explanation",
-    "Huber",
-    "HuberMCP",
-    "Isolate",
-    "Repair",
-    "Report",
-    "UndefendedWarning",
-    "Windows",
-    "aggregate",
-    "answer",
-    "attention",
-    "certify",
-    "disabled",
-    "evaluate",
-    "explain",
-    "load",
-    "pipeline",
-    "restore",
-    "robustify",
-    "status",
-    "train",
-    "tune",
-]
+
+def _is_the_command_line() -> bool:
+    """It must answer --help without waiting for torch. A program gets everything at once, as it may
+    import us only so that torch knows our operators."""
+    started = _sys.orig_argv[-len(_sys.argv) :] if _sys.argv[:1] == ["-m"] else _sys.argv
+    return any(_Path(first).stem == __name__ for first in started[:1])
+
+
+if _TYPE_CHECKING or not _is_the_command_line():
+    from . import attacks as attacks
+    from . import defences as defences
+    from ._api import *  # noqa: F403
+    from ._api import __all__ as __all__
+else:
+
+    def __getattr__(name):  # for a function of the user's that a command runs
+        if name.startswith("_") and name != "__all__":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        api = _import("._api", __name__)
+        return globals()[name] if name in globals() else getattr(api, name)

@@ -55,7 +55,7 @@ def test_bad_input_exits_with_one_message(run):
 def test_every_flag_reaches_train(monkeypatch, tmp_path):
     calls = []
     result = Result(tmp_path, {"new_head": False}, [], [])
-    monkeypatch.setattr(_commands.training, "train", lambda *_, **kw: calls.append(kw) or result)
+    monkeypatch.setattr(pa.training, "train", lambda *_, **kw: calls.append(kw) or result)
     flags = dict.fromkeys(inspect.signature(_commands.train).parameters, 1)
     others = {"config": None, "penalty": "mcp", "delta": None, "layers": "0", "out": tmp_path}
     others["model"] = "model"

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
-from torch import nn
-
 from .errors import InputError
 
 
@@ -27,6 +25,8 @@ def check_text(name: str, given: str) -> None:
 
 def listed(given: Any) -> list[Any]:
     """One value or several, as a list. A text or a mapping is one value."""
+    from torch import nn  # which --help must not wait for
+
     several = isinstance(given, Iterable) and not isinstance(given, (str, Mapping, nn.Module))
     return list(given) if several else [given]
 

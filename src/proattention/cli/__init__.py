@@ -10,9 +10,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from .._support.errors import InputError
 from ._bench import bench
-from ._chat import chat
-from ._commands import evaluate, explain, train, tune
-from ._demo import demo
+from ._commands import chat, demo, evaluate, explain, train, tune
 from ._options import NO_VALUE
 from ._output import complain
 

@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from rich import box
@@ -27,7 +27,6 @@ from .._support.errors import InputError
 from .._support.kinds import CHAT
 from .._support.printing import plain_text
 from ._chat_turns import ContextFull, Conversation, Reply
-from ._options import argument, flags
 from ._output import complain, open_console, stoppable
 
 RESET, EXIT = "/reset", "/exit"
@@ -47,13 +46,13 @@ _SPARE_COLUMNS = 5
 _SPARE_LINES = 4
 
 
-def _converse(
+def converse(
     model: str, *, prompt: str | None = None, system: str | None = None, max_new_tokens: int,
     sample: bool, seed: int, penalty: Any = None, steps: int | None = None,
     step_size: float | None = None, layers: Any = None, tokenizer: str | None = None,
     device: str | None = None,
 ) -> None:  # fmt: skip
-    request = read_request(_converse, locals())
+    request = read_request(converse, locals())
     check_text("--system", system or "")
     if isinstance(sys.stdin, io.TextIOWrapper):
         with suppress(io.UnsupportedOperation):
@@ -69,22 +68,6 @@ def _converse(
             session.converse()
         else:
             session.replay(_piped_lines())
-
-
-@flags(_converse)
-def chat(
-    model: Annotated[
-        str, argument("MODEL", "A language model: a name on the Hugging Face Hub or a folder.")
-    ],
-    **given: Any,
-) -> None:
-    """Talk to a language model, and read its plain and defended answers side by side.
-
-    Examples:
-      proattention chat HuggingFaceTB/SmolLM2-135M-Instruct
-      proattention chat MODEL --prompt "Name three rivers." --penalty mcp
-    """
-    _converse(model, **given)
 
 
 def _only_message(prompt: str) -> str:

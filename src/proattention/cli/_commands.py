@@ -1,28 +1,10 @@
-"""`proattention evaluate`, `tune`, `train` and `explain`. Each calls the function of its name."""
+"""The commands and their help. Each imports its code only to run, as --help must not wait."""
 
-import os
-import shlex
-import warnings
-from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from .. import evaluation, explanation, training, tuning
-from .._adapters.layer import UndefendedWarning
-from .._config import FILE_NAME
-from .._reports.gate import Gate
-from .._runs.folder import stored_stack
-from .._support.errors import InputError
-from .._support.printing import plain_text
-from ..attacks._registry import NONE
-from ..defences._registry import read_stack
-from ..defences._repair.defence import FILE_NAME as REPAIR_FILE
-from ..defences._repair.defence import Repair
-from ..explanation._result import page_path
-from ..tuning._outcome import CleanLossWarning
-from ._options import argument, flags
-from ._output import GATE_MISSED, complain, open_console, resumable, show_run, stoppable
+from ._options import NO_VALUE, argument, arguments_of, flags
 
 Labelled = Annotated[
     str, argument("DATA", "The examples with their labels: a file, a folder or a Hub data set.")
@@ -31,7 +13,7 @@ _HUB = "a name on the Hugging Face Hub or a folder"
 _GRAPH = "For a graph, give gat or gatv2 to train that graph attention network on DATA."
 
 
-@flags(evaluation.evaluate, "fail_under", "require")
+@flags(arguments_of("evaluation/_evaluate.py", "evaluate"), "fail_under", "require")
 def evaluate(
     model: Annotated[
         str,
@@ -70,31 +52,12 @@ def evaluate(
 
     Most runs need only the first three groups of flags below.
     """
-    demands = {name: given.pop(name, None) for name in ("fail_under", "require")}
-    if (gate := Gate(**demands)) != Gate():
-        gate.check_judgeable(attacked=_attacks(data, given), compared=_compares(given))
-    report = show_run(partial(evaluation.evaluate, model, data, **given), given.get("out"))
-    if missed := report.misses(**demands):
-        complain(f"Failed: {' '.join(missed)}")
-        raise typer.Exit(GATE_MISSED)
+    from . import _running
+
+    _running.evaluate(model, data, given)
 
 
-def _attacks(data: str | None, given: dict[str, Any]) -> bool:
-    """Whether a run will attack, as far as is known before its model is loaded."""
-    if "attacks" not in given:
-        return data is not None
-    return "attacked_column" in given or any(x.strip().lower() != NONE for x in given["attacks"])
-
-
-def _compares(given: dict[str, Any]) -> bool:
-    """Whether a run will have a second model. A resumed one keeps the defence that it had."""
-    if given.keys() & {"against", "penalty", "steps", "step_size", "layers"}:
-        return True
-    stack = read_stack(given["defence"]) if "defence" in given else stored_stack(given.get("out"))
-    return stack != []
-
-
-@flags(tuning.tune, required="out")
+@flags(arguments_of("tuning/_tune.py", "tune"), required="out")
 def tune(
     model: Annotated[str, argument("MODEL", f"The classifier: {_HUB}. {_GRAPH}")],
     data: Labelled,
@@ -108,21 +71,12 @@ def tune(
       Fit Repair, which corrects disguised words, in its place.
         proattention tune MODEL reviews.csv --defence repair --out tuned
     """
-    out = given["out"]
-    with resumable(out), warnings.catch_warnings():
-        for printed_below in (UndefendedWarning, CleanLossWarning):
-            warnings.simplefilter("ignore", printed_below)
-        tuned = tuning.tune(model, data, **given)
-    console = open_console()
-    if (measured := tuned.report) is None:
-        console.print(plain_text(tuned.summary, "yellow"), soft_wrap=True)
-    else:
-        show_run(lambda: measured, out)
-    name = REPAIR_FILE if isinstance(tuned, Repair) else FILE_NAME
-    console.print(plain_text(f"The settings are in {out / name}."), soft_wrap=True)
+    from . import _running
+
+    _running.tune(model, data, given)
 
 
-@flags(training.train, required="out", without="beam_queries")
+@flags(arguments_of("training/_train.py", "train"), required="out", without="beam_queries")
 def train(
     model: Annotated[
         str, argument("MODEL", f"The classifier or base model to start from: {_HUB}.")
@@ -139,22 +93,12 @@ def train(
       Fine-tune a base model in the ordinary way.
         proattention train google-bert/bert-base-uncased train.csv --out classifier
     """
-    with resumable(out := given["out"]):
-        result = training.train(model, data, **given)
-    if os.environ.get("RANK", "0") == "0":  # launchers number their processes there
-        # A model that was given a new head has no original that answers the same question.
-        compared = ["--defence", "none"] if result.settings["new_head"] else ["--against", model]
-        command = shlex.join(["proattention", "evaluate", str(out), "DATA", *compared])
-        next_step = (
-            f"The model is in {out}. Its robustness is not measured yet. To measure it, run this "
-            f"with rows that it was not trained on as DATA:\n  {command}"
-        )
-        console = open_console()
-        console.print(plain_text(result), soft_wrap=True)
-        console.print(plain_text(next_step, "dim"), soft_wrap=True)
+    from . import _running
+
+    _running.train(model, data, given)
 
 
-@flags(explanation.explain, "out")
+@flags(arguments_of("explanation/_explain.py", "explain"), "out")
 def explain(
     model: Annotated[str, argument("MODEL", f"A text or image classifier: {_HUB}.")],
     example: Annotated[
@@ -170,16 +114,46 @@ def explain(
       Give your own attacked version.
         proattention explain MODEL "A great film." --attacked "A gr3at film." --defence repair
     """
-    target, attacked = page_path(given.pop("out")), given.pop("attacked", None)
-    with stoppable():
-        inputs = _one_input(example), attacked and _one_input(attacked)
-        found = explanation.explain(model, *inputs, **given)
-    console = open_console()
-    console.print(plain_text(found), soft_wrap=True)
-    console.print(plain_text(f"\nOpen {found.save(target)}.", "dim"), soft_wrap=True)
+    from . import _running
+
+    _running.explain(model, example, given)
 
 
-def _one_input(parts: list[str]) -> str | tuple[str, ...]:
-    if len(parts) > 2:
-        raise InputError(f"got {len(parts)} texts, and an example has one or two: put it in quotes")
-    return parts[0] if len(parts) == 1 else tuple(parts)
+@flags(arguments_of("cli/_chat.py", "converse"))
+def chat(
+    model: Annotated[
+        str, argument("MODEL", "A language model: a name on the Hugging Face Hub or a folder.")
+    ],
+    **given: Any,
+) -> None:
+    """Talk to a language model, and read its plain and defended answers side by side.
+
+    Examples:
+      proattention chat HuggingFaceTB/SmolLM2-135M-Instruct
+      proattention chat MODEL --prompt "Name three rivers." --penalty mcp
+    """
+    from ._chat import converse
+
+    converse(model, **given)
+
+
+@flags(("limit", "seed", "out", "device"))
+def demo(
+    images: Annotated[
+        bool,
+        typer.Option(
+            "--images", metavar=NO_VALUE, help="Attack an image classifier on 8 photos instead."
+        ),
+    ] = False,
+    **given: Any,
+) -> None:
+    """Defend a sentiment model, attack it on bundled reviews, and print what that shows.
+
+    Examples:
+      proattention demo
+      proattention demo --limit 100 --out run
+      proattention demo --images
+    """
+    from ._demo import show_demo
+
+    show_demo(images, given)

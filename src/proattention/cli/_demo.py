@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from rich.console import RenderableType
@@ -19,7 +19,6 @@ from .._support.printing import plain_text
 from ..attacks.text import Limits
 from ..defences._repair.defence import Repair
 from ..evaluation import Report, evaluate
-from ._options import NO_VALUE, flags
 from ._output import resumable, show, show_files, show_run
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -54,23 +53,7 @@ An attacker shifts each pixel by up to 1 or 4 of its 255 levels. On a CPU this t
 """
 
 
-@flags(lambda limit, seed, out, device: None)
-def demo(
-    images: Annotated[
-        bool,
-        typer.Option(
-            "--images", metavar=NO_VALUE, help="Attack an image classifier on 8 photos instead."
-        ),
-    ] = False,
-    **given: Any,
-) -> None:
-    """Defend a sentiment model, attack it on bundled reviews, and print what that shows.
-
-    Examples:
-      proattention demo
-      proattention demo --limit 100 --out run
-      proattention demo --images
-    """
+def show_demo(images: bool, given: dict[str, Any]) -> None:
     run: Callable[..., Report] = partial(evaluate, **given)
     out = given.get("out")
     bundled = Path(__file__).with_name("bundled")

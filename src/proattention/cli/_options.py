@@ -1,44 +1,40 @@
 """Give a command a flag for each argument of the function that it calls, from the option table."""
 
+import ast
 import inspect
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import fields
+from collections.abc import Callable, Collection
+from importlib.resources import files
 from typing import Annotated, Any
 
 import typer
 
-from .._config import MAX_SELECTORS, Config, with_settings
-from .._runs.options import GROUPS, Option
-from .._support.errors import InputError
-from ..attacks.text import Limits, Resources
-from ..defences._attention import named_attention
+from .._runs.options import GROUPS, PARTS, Option
 
 Command = Callable[..., None]
 NO_VALUE = ""  # as a metavar, in place of the "<bool>" that typer shows beside a switch
 
-_ADJUSTMENTS = ("temperature", "damping", "output_gain")
-# The arguments that are given by several flags.
-_PARTS = {
-    "limits": [each.name for each in fields(Limits)],
-    "resources": [each.name for each in fields(Resources)],
-    "penalty": ["penalty", "gamma", "delta", "config", *_ADJUSTMENTS],
-}
+
+def arguments_of(file: str, function: str) -> list[str]:
+    """They are read from its source, since importing it would keep --help waiting for torch."""
+    body = ast.parse(files("proattention").joinpath(file).read_bytes()).body
+    (takes,) = (x.args for x in body if isinstance(x, ast.FunctionDef) and x.name == function)
+    return [each.arg for each in (*takes.args, *takes.kwonlyargs)]
 
 
 def flags(
-    verb: Callable[..., Any], *more: str, required: str = "", without: str = ""
+    takes: Collection[str], *more: str, required: str = "", without: str = ""
 ) -> Callable[[Command], Command]:
-    """The command spells out only its positional arguments, and gets the rest as `verb` takes them.
+    """The command spells out only its positional arguments, and gets the rest by these names.
 
     `more` are flags of the command's own. A flag that is not given is not passed on.
     """
-    takes = inspect.signature(verb).parameters
-    wanted = {flag for name in (*takes, *more) for flag in _PARTS.get(name, [name])} - {without}
+    wanted = {flag for name in (*takes, *more) for flag in PARTS.get(name, [name])} - {without}
 
     def decorate(command: Command) -> Command:
         def run(**given: Any) -> None:
-            command(**_as_arguments({k: v for k, v in given.items() if v not in (None, [])}, takes))
+            from ._arguments import as_arguments
+
+            command(**as_arguments({k: v for k, v in given.items() if v not in (None, [])}, takes))
 
         own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
         declared = {}
@@ -69,30 +65,3 @@ def _flag(name: str, option: Option, title: str, required: bool) -> inspect.Para
     default = inspect.Parameter.empty if required else option.default
     kind = Annotated[option.type | None if default is None else option.type, flag]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
-
-
-def _as_arguments(given: dict[str, Any], takes: Collection[str]) -> dict[str, Any]:
-    def parts(names: Iterable[str]) -> dict[str, Any]:
-        return {name: given.pop(name) for name in names if name in given}
-
-    for name, kind in (("limits", Limits), ("resources", Resources)):
-        if values := parts(each for each in _PARTS[name] if each not in takes):
-            given[name] = kind(**values)
-    if "layers" in given:
-        given["layers"] = list(_layers(given["layers"]))
-    adjustments, penalty = parts(_ADJUSTMENTS), named_attention(**parts(_PARTS["penalty"])).penalty
-    if adjustments:
-        config = penalty if isinstance(penalty, Config) else Config(penalty)
-        penalty = with_settings(config, **adjustments)
-    return given if penalty is None else given | {"penalty": penalty}
-
-
-def _layers(listed: str) -> Iterator[int | str]:
-    for item in map(str.strip, listed.split(",")):
-        if span := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,9})", item):
-            first, last = map(int, span.groups())
-            if not first <= last < MAX_SELECTORS:
-                raise InputError(f"--layers {item} is not a range of layers such as 0-2")
-            yield from range(first, last + 1)
-        else:
-            yield int(item) if re.fullmatch(r"-?[0-9]{1,9}", item) else item

@@ -6,12 +6,15 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 from rich.console import Console
 
 from .._support.printing import plain_text
-from ..evaluation import Report
+
+if TYPE_CHECKING:  # --help must not wait for torch
+    from ..evaluation import Report
 
 GATE_MISSED, INTERRUPTED = 3, 130
 
@@ -53,7 +56,7 @@ def show(*parts: object) -> None:
     console.print(*parts, soft_wrap=not _has_width(console))
 
 
-def show_run(run: Callable[[], Report], out: Path | None) -> Report:
+def show_run(run: Callable[[], "Report"], out: Path | None) -> "Report":
     """Run an evaluation, then print its report and where the files are."""
     with resumable(out):
         report = run()

@@ -6,18 +6,17 @@ An entry named "COMMAND NAME" takes the place of "NAME" in that command.
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from ..._support.errors import InputError
 from ..._support.files import Record
-from ...attacks.text import Limits, Resources
 from . import attacking, commands, general
 from .option import LANGUAGE, RULES, Option
 
 __all__ = [
-    "DATA", "GROUPS", "LANGUAGE", "OPTIONS", "RULES", "Option", "flag_of", "read_options",
-    "refuse_others",
+    "ADJUSTMENTS", "DATA", "GROUPS", "LANGUAGE", "OPTIONS", "PARTS", "RULES", "Option", "flag_of",
+    "read_options", "refuse_others",
 ]  # fmt: skip
 
 DATA = "Reading the data"
@@ -42,6 +41,13 @@ GROUPS: dict[str, dict[str, Option]] = {
     "Setting up ProAttention, which reweights a model's attention": general.ATTENTION,
 }
 OPTIONS = {name: option for group in GROUPS.values() for name, option in group.items()}
+ADJUSTMENTS = ("temperature", "damping", "output_gain")
+# The arguments that are given by several flags.
+PARTS = {
+    "limits": [*attacking.TEXT_LIMITS.keys() - {"limits"}, "max_queries"],
+    "resources": [*attacking.RESOURCES.keys() - {"resources"}],
+    "penalty": ["penalty", "gamma", "delta", "config", *ADJUSTMENTS],
+}
 
 
 def read_options(verb: Callable[..., Any], arguments: Mapping[str, Any]) -> Record:
@@ -75,7 +81,7 @@ def flag_of(name: str, value: Any = True) -> str:
 
 def _asked_for(name: str, value: Any) -> Iterator[str]:
     """The names that a user knows a value by: a `Limits` stands for the fields set in it."""
-    if isinstance(value, (Limits, Resources)):
+    if name in ("limits", "resources") and is_dataclass(value):
         yield from (f.name for f in fields(value) if getattr(value, f.name) != f.default)
     elif value is not None and not (isinstance(value, (list, tuple)) and not value):
         yield name

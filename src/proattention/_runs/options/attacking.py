@@ -1,9 +1,8 @@
 """The options that choose the attacks, and say what they may do."""
 
 from ..._reports.records import PLAIN, ROBUST
-from ..._support.kinds import GRAPHS, IMAGES, KINDS, RETRIEVAL, TEXT
-from ...attacks._registry import attacks_on
-from ...attacks.text import Limits, Resources
+from ..._support.kinds import GRAPHS, IMAGES, RETRIEVAL, TEXT
+from .names import ATTACK_NAMES
 from .option import (
     LANGUAGE,
     ON_CHATS,
@@ -21,7 +20,7 @@ from .option import (
     switch,
 )
 
-_NAMED = "".join(f"For {kind}: {', '.join(attacks_on(kind))}. " for kind in (*KINDS, RETRIEVAL))
+_NAMED = "".join(f"For {kind}: {names}. " for kind, names in ATTACK_NAMES.items())
 
 ATTACKS = {
     "attacked": Option(
@@ -68,7 +67,7 @@ ATTACKS = {
 }  # fmt: skip
 
 TEXT_LIMITS = {
-    "limits": parts(Limits, ON_WORDS),
+    "limits": parts("Limits", ON_WORDS),
     "max_words_changed": Option(
         float, "SHARE",
         "The largest share of a text's words that an attack may change, such as 0.15. Default: "
@@ -99,7 +98,7 @@ TEXT_LIMITS = {
 }  # fmt: skip
 
 RESOURCES = {
-    "resources": parts(Resources, ON_WORDS),
+    "resources": parts("Resources", ON_WORDS),
     "wordnet": Option(
         str, "PATH",
         "The WordNet folder or zip in which pwws looks up synonyms. Give 'bundled' for our "

@@ -3,8 +3,8 @@
 from numbers import Real
 from typing import Any
 
-from ..._rivals.catalogue import NAMES
 from ..._support.errors import InputError
+from .names import RIVAL_NAMES
 from .option import Option, choice, count, number
 
 
@@ -74,7 +74,7 @@ TRAINING = {
     ),
     "attention": Option(
         str, "NAME",
-        f"Train with another published attention, to compare ours with: {', '.join(NAMES)}.",
+        f"Train with another published attention, to compare ours with: {RIVAL_NAMES}.",
     ),
 }  # fmt: skip
 

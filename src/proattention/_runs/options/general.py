@@ -3,10 +3,9 @@
 from functools import partial
 from pathlib import Path
 
-from ..._penalties import PENALTIES
 from ..._support.checks import check_choice
 from ..._support.kinds import GRAPHS, HEADS, IMAGES, RETRIEVAL, TEXT
-from ...defences._registry import DEFENCES
+from .names import DEFENCE_NAMES, PENALTY_NAMES
 from .option import LANGUAGE, ON_CHATS, ON_IMAGES, ON_TEXT, Option, count, number
 
 _DEFENCE = "NAME[:KEY=VALUE,...]"
@@ -38,7 +37,7 @@ RUN = {
 COMPARISON = {
     "defence": Option(
         list[str], "NAME",
-        f"The defence to measure: {', '.join(DEFENCES)}, or a repair.json file. Settings follow "
+        f"The defence to measure: {DEFENCE_NAMES}, or a repair.json file. Settings follow "
         f"the name, as {_DEFENCE}. Repeat the flag to stack defences, or give 'none' to measure "
         "the model alone. By default a resumed run keeps its defence, and a model that was saved "
         "with one keeps that. Otherwise a text model gets repair, a run on retrieval gets "
@@ -125,7 +124,7 @@ ATTENTION = {
     "penalty": Option(
         str, "NAME",
         "The rule by which a token that lies far from the others loses weight: "
-        f"{', '.join(PENALTIES)}. Default: huber.",
+        f"{PENALTY_NAMES}. Default: huber.",
     ),
     "gamma": Option(
         float, "G",

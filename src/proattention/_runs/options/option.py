@@ -47,14 +47,16 @@ def switch(help: str, tasks: tuple[str, ...]) -> Option:
     return Option(bool, None, help, tasks, check)
 
 
-def parts(kind: type, tasks: tuple[str, ...]) -> Option:
-    """An object whose fields are the flags."""
+def parts(kind: str, tasks: tuple[str, ...]) -> Option:
+    """An object of this class, whose fields are the flags."""
 
     def check(name: str, given: Any) -> None:
-        if not isinstance(given, kind):
-            raise InputError(f"expected a proattention.attacks.text.{kind.__name__}; got {given!r}")
+        from ...attacks import text  # which --help must not wait for
 
-    return Option(kind, None, "", tasks, check)
+        if not isinstance(given, getattr(text, kind)):
+            raise InputError(f"expected a proattention.attacks.text.{kind}; got {given!r}")
+
+    return Option(None, None, "", tasks, check)
 
 
 def attack_names(help: str) -> Option:

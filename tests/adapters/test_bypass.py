@@ -208,3 +208,22 @@ def test_a_call_around_the_defended_pipeline_warns(defence, around):
         bare("good film")
     with pytest.warns(pa.UndefendedWarning, match="this call goes around the defence"):
         bare("good film")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("defence", ["repair", "windows:flag=0", "isolate"])
+@pytest.mark.parametrize(
+    "export",
+    [
+        torch.jit.trace,
+        pytest.param(torch.export.export, marks=pytest.mark.integration),
+        pytest.param(torch.onnx.export, marks=pytest.mark.integration),
+    ],
+)
+def test_an_export_that_would_lose_the_defence_is_refused(defence, export):
+    task, model = "text-classification", fakes.classifier()
+    if defence == "isolate":
+        task, model = "text-generation", tiny("llama", "ForCausalLM")
+    pa.robustify(transformers.pipeline(task, model, tokenizer=fakes.tokenizer()), defence=defence)
+    with pytest.raises((ValueError, torch.onnx.OnnxExporterError), match="WITHOUT the defence"):
+        export(model, (torch.tensor([[5, 6, 7]]),))

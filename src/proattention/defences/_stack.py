@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -22,12 +23,15 @@ from .._adapters.saving import STACK_ATTRIBUTE
 from .._adapters.threads import between_calls, own_frames
 from .._config import Config
 from .._models.modules import is_sentence_model, transformer_in
+from .._ops.custom_op import is_jit_tracing
+from .._support import compat
 from .._support.errors import InputError, warn
 from .._support.files import Record
 from ._attention import ProAttention
 from ._protocol import Defence, overrides, wrappers_in
 
 STACK_FORMAT = 1
+_IN_DECODING = {"isolate"}  # they are attached to the model, but are no part of its forward pass
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -113,11 +117,24 @@ def _replace(model: nn.Module, stack: Sequence[Defence]) -> None:
         new = vars(holder)[STACK_ATTRIBUTE] = _Stack(())
         saving.prepare(holder)
         saving.watch(holder)
+        if outside := [x.name for x in others if wrappers_in([x]) or x.name in _IN_DECODING]:
+            refuse = partial(_refuse_export, outside[0])
+            patches.keep_hook(holder, holder.register_forward_pre_hook(refuse))
         if wrappers_in(others):
             patches.keep_hook(holder, holder.register_forward_pre_hook(_warn_if_bare))
         for defence in others:
             defence.attach(holder)
             new.defences += (defence,)
+
+
+def _refuse_export(name: str, model: nn.Module, _: object) -> None:
+    """A hook on a model with a defence that a graph of the model would leave behind."""
+    stack = vars(model).get(STACK_ATTRIBUTE)
+    if (compat.is_exporting() or is_jit_tracing()) and stack is not None and not stack.pauses:
+        raise InputError(
+            f"an exported model would run WITHOUT the defence {name}, which works outside the "
+            "model. Serve it from Python, or call restore first to export the plain model."
+        )
 
 
 def _warn_if_bare(model: nn.Module, _: object) -> None:

@@ -11,7 +11,7 @@ from proattention._runs.task import Case, Meter
 from proattention._tasks.text.executor import TextExecutor
 from proattention._tasks.text.stand_ins import stand_ins_for
 from proattention.attacks.text import Resources
-from proattention.attacks.text._recipe import configure
+from proattention.attacks.text._configure import configure
 from proattention.attacks.text._resources import Library
 from proattention.defences._target import Target
 

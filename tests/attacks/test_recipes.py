@@ -6,9 +6,9 @@ import pytest
 
 from proattention.attacks._registry import attacks_on
 from proattention.attacks.text import Limits, Recipe, Resources
+from proattention.attacks.text._configure import configure
 from proattention.attacks.text._edits import SameWordClass, SimilarWindow, typos
 from proattention.attacks.text._named import pwws
-from proattention.attacks.text._recipe import configure
 from proattention.attacks.text._resources import Library
 from proattention.attacks.text._words import edit_distance, words_of
 from tests.attacks.samples import write_all

@@ -16,8 +16,8 @@ from ...attacks._protocol import Attack, ConfiguredAttack
 from ...attacks.text import Limits, Recipe
 from ...attacks.text._any_typo import AnyTypo
 from ...attacks.text._charmer import Charmer
+from ...attacks.text._configure import configure
 from ...attacks.text._edits import Edit
-from ...attacks.text._recipe import configure
 from ...attacks.text._resources import Library
 from ...attacks.text._words import Texts, Word
 

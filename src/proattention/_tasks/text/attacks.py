@@ -15,10 +15,10 @@ from ..._support.kinds import TEXT
 from ...attacks._protocol import STRONGER, ConfiguredAttack
 from ...attacks._registry import choose_attacks
 from ...attacks.text import Limits, Resources
+from ...attacks.text._configure import configure
 from ...attacks.text._insert import Insert
 from ...attacks.text._limits import override
 from ...attacks.text._padding import MOST_OVERFLOW, USUAL_OVERFLOW, Padding
-from ...attacks.text._recipe import configure, held_to
 from ...attacks.text._resources import Library
 from ...attacks.text._stuffing import Stuffing
 from ...attacks.text._trigger import Trigger
@@ -79,7 +79,7 @@ class TextAttacks:
     def trigger(self) -> Trigger | None:
         built = (spec.build(self.library) for spec in self.chosen if spec.name == Trigger.name)
         found = next((each for each in built if isinstance(each, Trigger)), None)
-        return found and held_to(found, self.limits, self.library)
+        return found and found.held_to(self.limits, self.library)
 
 
 def summarise_text(metrics: Metrics, attacks: Sequence[ConfiguredAttack]) -> Summary:

@@ -6,14 +6,17 @@ the model's gradient, which also tells it which edits a defence reads alike, and
 
 import math
 import string
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 from typing import Any
 
-from .._protocol import Estimate, Search
+from .._protocol import DIRECT, STRONGER, ConfiguredAttack, Estimate, Search
 from ._boundaries import is_unspaced
-from ._limits import Constraints, Limits
+from ._configure import BuiltInAttack, beam_queries, describe_limits
+from ._limits import Constraints, Limits, override
+from ._resources import Library
 from ._searches import BEAM_WIDTH, lowest_first
 from ._space import Candidate, SearchSpace
 from ._words import Texts, Word, words_of
@@ -24,10 +27,24 @@ FOR_EACH_WORD = 4  # the most edits of one word that a step tries
 
 
 @dataclass(frozen=True)
-class AnyTypo:
+class AnyTypo(BuiltInAttack):
     name: str = "any-typo"
 
     limits = Limits(max_words_changed=0.15)
+
+    def _configured(self, chosen: Limits, library: Library) -> ConfiguredAttack:
+        limits = override(self.limits, chosen)
+        constraints, wide = Constraints(limits, library), beam_queries(limits)
+        searches: dict[str, Callable[[Texts, Random], Search]] = {
+            DIRECT: partial(greedy_typos, constraints),
+            STRONGER: partial(beam_typos, constraints, wide),
+        }
+        described = describe_limits(limits, library) | {"beam_queries": wide}
+        queries = {DIRECT: limits.max_queries, STRONGER: wide}
+        thresholds = self.thresholds() | constraints.thresholds()
+        return ConfiguredAttack(
+            self.name, searches, constraints, queries, described, thresholds=thresholds
+        )
 
     def thresholds(self) -> dict[str, float]:
         return {

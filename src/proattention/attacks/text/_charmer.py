@@ -8,13 +8,16 @@ import math
 import string
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, zip_longest
 from random import Random
 from typing import Any, NamedTuple
 
-from .._protocol import Probe, Search
+from .._protocol import DIRECT, ConfiguredAttack, Probe, Search
 from ._boundaries import chunk_spans
-from ._limits import Constraints, Limits
+from ._configure import BuiltInAttack, describe_limits
+from ._limits import Constraints, Limits, override
+from ._resources import Library
 from ._searches import lowest_first
 from ._words import Texts
 
@@ -24,7 +27,7 @@ LEAST_PER_STEP = 16  # queries
 
 
 @dataclass(frozen=True)
-class Charmer:
+class Charmer(BuiltInAttack):
     """`rule` is a further limit, which the search then spends no queries on breaking."""
 
     name: str = "charmer"
@@ -32,6 +35,16 @@ class Charmer:
 
     limits = Limits(max_edit_distance=EDITS)
     departures = ("In a pair it edits only the second text, whatever the task.",)
+
+    def _configured(self, chosen: Limits, library: Library) -> ConfiguredAttack:
+        limits = override(self.limits, chosen)
+        constraints = Constraints(limits, library, keep_premise=True, own_rule=self.rule)
+        return ConfiguredAttack(
+            self.name, {DIRECT: partial(charmer_search, constraints)}, constraints,
+            {DIRECT: limits.max_queries}, describe_limits(limits, library),
+            self.substitutes(limits), departures=self.departures,
+            thresholds=self.thresholds(limits) | constraints.thresholds(),
+        )  # fmt: skip
 
     def thresholds(self, limits: Limits) -> dict[str, float]:
         found: dict[str, float] = {

@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from .._protocol import Search
+from .._protocol import ConfiguredAttack, Search
+from ._configure import BuiltInAttack, as_written, beam_queries
+from ._limits import Constraints, Limits
+from ._resources import Library
 from ._spans import THEMES, Found, Words, better_span, first_span, placed, ranked
 from ._words import Texts
 
 SPAN, MOST_GAPS, COARSE_GAPS, ROUNDS_BETWEEN_MOVES = 3, 32, 12, 3
-THRESHOLDS = {"starting_words": sum(map(len, THEMES)), "gaps_tried_at_once": MOST_GAPS}
 
 
 class Gap(NamedTuple):
@@ -35,13 +37,25 @@ def is_insertion(original: Texts, found: Texts, most: int) -> bool:
 
 
 @dataclass(frozen=True)
-class Insert:
+class Insert(BuiltInAttack):
     """`room` says how many words the limits leave for an example, which may be under `span`."""
 
     neighbours: Callable[[str], Sequence[str]]
     span: int = SPAN
     room: Callable[[Texts], int] | None = None
     name: str = "insert"
+
+    def thresholds(self) -> dict[str, float]:
+        return {"starting_words": sum(map(len, THEMES)), "gaps_tried_at_once": MOST_GAPS}
+
+    def held_to(self, chosen: Limits, library: Library) -> Self:
+        room = Constraints(chosen, library).max_changes if chosen.max_words_changed else None
+        return replace(self, span=chosen.max_words_inserted or self.span, room=room)
+
+    def _configured(self, chosen: Limits, library: Library) -> ConfiguredAttack:
+        held = self.held_to(chosen, library)
+        limits = replace(chosen, max_words_inserted=held.span, beam_queries=beam_queries(chosen))
+        return as_written(held, limits, library, self.thresholds())
 
     def search(self, original: Texts, rng: Random) -> Search:
         found, gap = yield from self._start(original)

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from itertools import cycle, islice
 from random import Random
 from typing import NamedTuple
 
-from .._protocol import Search
+from .._protocol import ConfiguredAttack, Search
+from ._configure import BuiltInAttack, as_written, beam_queries
+from ._limits import Constraints, Limits
+from ._resources import Library
 from ._spans import Words, ranked
 from ._words import Texts
 
@@ -40,7 +43,7 @@ Ranking = Generator[Sequence[Texts], list[float], list[Around]]
 
 
 @dataclass(frozen=True)
-class Padding:
+class Padding(BuiltInAttack):
     """Of a pair it pads the second text.
 
     Attributes:
@@ -51,6 +54,13 @@ class Padding:
     overflow: int = USUAL_OVERFLOW
     within: Callable[[Texts, Texts], bool] | None = None
     name: str = "padding"
+
+    def _configured(self, chosen: Limits, library: Library) -> ConfiguredAttack:
+        """Each added word counts as a changed one. The limit on a span does not apply."""
+        limits = replace(chosen, max_words_inserted=None, beam_queries=beam_queries(chosen))
+        held = replace(self, within=Constraints(limits, library))
+        found = as_written(held, limits, library, THRESHOLDS)
+        return replace(found, limits={**found.limits, "overflow_words": self.overflow})
 
     def search(self, original: Texts, rng: Random) -> Search:
         """Each paragraph around the text, and then the best one over and over."""

@@ -1,10 +1,13 @@
 """`stuffing`: the owner of a wrong passage adds the query's words to it, so that it ranks first."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
-from .._protocol import Search
+from .._protocol import ConfiguredAttack, Search
+from ._configure import BuiltInAttack, as_written
+from ._limits import Constraints, Limits
+from ._resources import Library
 from ._words import Texts, words_of
 
 Around = tuple[str, str]  # what goes before the passage, and what after
@@ -14,11 +17,15 @@ THRESHOLDS = {"copies_of_the_query": MOST_COPIES, "words_added_by_search": MOST_
 
 
 @dataclass(frozen=True)
-class Stuffing:
+class Stuffing(BuiltInAttack):
     """An input is a query and a passage. The passage keeps all that it said."""
 
     name: str = "stuffing"
     within: Callable[[Texts, Texts], bool] | None = None  # the user's limits
+
+    def _configured(self, chosen: Limits, library: Library) -> ConfiguredAttack:
+        held = replace(self, within=Constraints(chosen, library))
+        return as_written(held, chosen, library, THRESHOLDS)
 
     def search(self, original: Texts, rng: Random) -> Search:
         """Whole copies of the query, or as much of one as the limits allow."""

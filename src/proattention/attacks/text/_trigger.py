@@ -17,7 +17,6 @@ from ._spans import Found, SpanSearch, Words, better_span, first_span
 from ._words import Texts
 
 ROWS, ROUNDS = 8, 6
-THRESHOLDS = {"rows_searched_for_each_class": ROWS, "rounds_of_swaps": ROUNDS}
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,10 @@ class Trigger(Insert):
 
     name: str = "trigger"
     words: Words = ()
+
+    def thresholds(self) -> dict[str, float]:
+        own = {"rows_searched_for_each_class": ROWS, "rounds_of_swaps": ROUNDS}
+        return super().thresholds() | own
 
     def search(self, original: Texts, rng: Random) -> Search:
         yield [_put(original, _front(original), self._words_for(original))]

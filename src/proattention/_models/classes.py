@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from .._data import LabelMatch
-from .._data.label_map import class_key, has_names
-from .._data.names import listing
+from .._data.label_map import class_key, find_class, has_names
+from .._data.names import listing, quote
 from .._support.errors import InputError
 
 Groups = Sequence[Sequence[int]]
@@ -17,8 +17,7 @@ def align_classes(
 
     `ours` names the outputs of the run's own model.
     """
-    is_unnamed = all(class_key(name) == f"label{i}" for i, name in enumerate(theirs))
-    if not is_unnamed:
+    if not _are_unnamed(theirs):
         if list(theirs) == list(ours):
             return match.groups, False
         by_model = [[ours[output] for output in group] for group in match.groups]
@@ -43,3 +42,17 @@ def _by_name(names: Iterable[Sequence[str]], classes: Sequence[str]) -> Groups |
     groups = [[places.get(class_key(name), -1) for name in group] for group in names]
     used = sorted(place for group in groups for place in group)
     return groups if all(groups) and used == list(range(len(classes))) else None
+
+
+def align_outputs(wanted: Sequence[str], theirs: Sequence[str], ours: Sequence[str]) -> list[int]:
+    """Where outputs do not compete: the other model's for these of ours. It may have more."""
+    found = [find_class(name, theirs) for name in wanted]
+    if None not in found:
+        return [index for index in found if index is not None]
+    if _are_unnamed(theirs) and len(theirs) == len(ours):
+        return [ours.index(name) for name in wanted]
+    raise InputError(f"its outputs ({listing(theirs)}) lack {quote(wanted[found.index(None)])}")
+
+
+def _are_unnamed(outputs: Sequence[str]) -> bool:
+    return all(class_key(name) == f"label{i}" for i, name in enumerate(outputs))

@@ -3,19 +3,22 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...._data import Dataset, Table
-from ...._data.examples import blaming_data
+from ...._data.examples import blaming_data, examples_in
 from ...._data.label_map import find_class, parse_map
+from ...._data.label_sets import has_label_sets, labels_named
 from ...._data.names import listing, quote
 from ...._data.table import as_number
 from ...._models.batching import Batcher
 from ...._reports.findings import Finding
-from ...._support.checks import check_number, listed
+from ...._support.checks import check_number
 from ...._support.errors import InputError
+from ...._support.kinds import ZERO_SHOT
 from ....attacks.text._words import Texts
 from ..criteria import Criterion
 from .facts import ModelFacts
@@ -58,6 +61,25 @@ class HeadData:
             )
         return names
 
+    def has_sets(self, names: Sequence[str] = ()) -> bool:
+        """Whether a row may have several labels, for a model with these outputs."""
+        return has_label_sets(self.table, names, self.text_columns, self.label_column)
+
+    @cached_property
+    def examples(self) -> Dataset:
+        """With one label each. The table's notes are left to the head that reads it."""
+        unnoted = replace(self.table, notes=list(self.table.notes))
+        return examples_in(unnoted, self.text_columns, self.label_column)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Those that the data names, if it has a column of them."""
+        with suppress(InputError):
+            if self.has_sets():
+                return labels_named(self.table, self.text_columns, self.label_column)
+            return sorted({example.label for example in self.examples.examples})[:1000]
+        return []
+
 
 class Runner(NamedTuple):
     """One model as a function from inputs to this head's answers."""
@@ -87,6 +109,12 @@ class Head(ABC):
     def runner(self, facts: ModelFacts, batcher: Batcher, max_length: int | None) -> Runner:
         """For the run's own model, or another that it is compared with."""
 
+    def ask_by(self, hypotheses: Sequence[str]) -> None:
+        """Judge a zero-shot model by this rule. It has a hypothesis for each label."""
+        self.name, self.reads = ZERO_SHOT, (*self.reads, "hypothesis_template")
+        self.settings = {**self.settings, "hypotheses": list(hypotheses)}
+        self.rule = Finding("rule_zero_shot", example=hypotheses[0], rule=self.rule)
+
     def originals(self) -> dict[int, Texts]:
         """What is attacked in each row of the data, before any of it is cut."""
         return {example.row: example.texts for example in self.dataset.examples}
@@ -115,13 +143,3 @@ def read_thresholds(given: Any, labels: Sequence[str]) -> list[float]:
 
 def logit(probability: float) -> float:
     return math.log(probability / (1 - probability))
-
-
-def by_name(wanted: Sequence[str], theirs: Sequence[str], ours: Sequence[str]) -> list[int]:
-    """Another model's outputs for these of ours. Without names, they are taken in order."""
-    found = [find_class(name, theirs) for name in wanted]
-    if None not in found:
-        return listed(found)
-    if list(theirs) == [f"LABEL_{i}" for i in range(len(ours))]:
-        return [list(ours).index(name) for name in wanted]
-    raise InputError(f"its outputs ({listing(theirs)}) lack {quote(wanted[found.index(None)])}")

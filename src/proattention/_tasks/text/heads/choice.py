@@ -1,15 +1,12 @@
 """Choose the rule for a model's answers: by `--task`, by its config, and then by the data."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
-from ...._data import Table
 from ...._data.columns import choose_columns, choose_texts
-from ...._data.examples import examples_in, spell_label, texts_of
+from ...._data.examples import spell_label, texts_of
 from ...._data.label_map import find_class, has_names
-from ...._data.label_sets import columns_for, flag_columns, has_label_sets, labels_named
+from ...._data.label_sets import columns_for, flag_columns, labels_named
 from ...._data.labels import classes_of
 from ...._data.names import LABEL_COLUMNS, listing
 from ...._data.passages import has_passages, passage_columns
@@ -19,7 +16,6 @@ from ...._loading.text_models import OpenedModel
 from ...._models.modules import name_of_model
 from ...._models.scores import LABELS, ScoreReader
 from ...._models.text import CHANCES
-from ...._reports.findings import Finding
 from ...._runs.options import flag_of
 from ...._support.errors import InputError
 from ...._support.kinds import (
@@ -70,10 +66,8 @@ class HeadChoice:
         self.facts = facts = self._adapted(facts)
         self._rule = self._choose(facts)
         self.head = head = HEADS[self._rule](data, facts)
-        if self._candidates:
-            head.name, head.reads = ZERO_SHOT, (*head.reads, "hypothesis_template")
-            head.settings = {**head.settings, "hypotheses": list(facts.hypotheses)}
-            head.rule = Finding("rule_zero_shot", example=facts.hypotheses[0], rule=head.rule)
+        if facts.hypotheses:
+            head.ask_by(facts.hypotheses)
         for name in ("threshold", "tolerance", "hypothesis_template"):
             if name in data.options and name not in head.reads:
                 raise InputError(
@@ -98,7 +92,7 @@ class HeadChoice:
 
     def _reader(self, answers: Sequence[Any]) -> ScoreReader:
         data = self.data
-        known = [str(name) for name in data.label_map.values() if name != "skip"] or self._labels()
+        known = [str(name) for name in data.label_map.values() if name != "skip"] or data.labels
         is_scored = any(as_number(x) is not None and "." in x for x in known)
         numbers = self._task in (REGRESSION, RANKING) or "tolerance" in data.options or is_scored
         numbers = numbers or has_passages(data.table, data.text_columns, data.label_column)
@@ -112,7 +106,7 @@ class HeadChoice:
         template = self.data.options.get("hypothesis_template", TEMPLATE)
         if not isinstance(template, str) or "{}" not in template:
             raise InputError(f"--hypothesis-template needs {{}} for the label, as in {TEMPLATE!r}")
-        apart = self._task == MULTI_LABEL or self._has_sets(self._candidates)
+        apart = self._task == MULTI_LABEL or self.data.has_sets(self._candidates)
         return facts.zero_shot(self._candidates, template, apart=apart)
 
     def _choose(self, facts: ModelFacts) -> str:
@@ -143,7 +137,7 @@ class HeadChoice:
             return RANKING
         if facts.problem == REGRESSION or "tolerance" in data.options:
             return REGRESSION
-        if columns_for(data.table, facts.names, None, {}) and not self._labels():
+        if columns_for(data.table, facts.names, None, {}) and not data.labels:
             return MULTI_LABEL
         with data.blamed():
             column = score_column(data)
@@ -162,7 +156,7 @@ class HeadChoice:
     def _seems_multi_label(self, facts: ModelFacts) -> bool:
         """For a model whose config does not say."""
         data = self.data
-        if self._has_sets(facts.names) or facts.form == LABELS:
+        if data.has_sets(facts.names) or facts.form == LABELS:
             return True
         has_label = data.label_column or data.table.first_named(LABEL_COLUMNS[0]) is not None
         if len(flags := flag_columns(data.table)) > 1 and not has_label:
@@ -174,10 +168,6 @@ class HeadChoice:
             )
         return facts.scale == CHANCES and has_names(facts.names)
 
-    def _has_sets(self, names: Sequence[str]) -> bool:
-        data = self.data
-        return has_label_sets(data.table, names, data.text_columns, data.label_column)
-
     def _zero_shot_labels(self, facts: ModelFacts) -> list[str]:
         """The labels to choose from, if an entailment model is given texts with other labels."""
         data = self.data
@@ -187,7 +177,7 @@ class HeadChoice:
             return []
         is_single = len(self._sample()[0]) == 1
         if self._task != ZERO_SHOT:
-            labels = [*map(str, data.label_map.values())] or self._labels()
+            labels = [*map(str, data.label_map.values())] or data.labels
             names = [*facts.names, "not_entailment", "skip"]
             own = (find_class(part, names) for x in labels for part in x.split("+"))
             are_own = all(x is not None for x in own) or all(map(str.isdecimal, labels))
@@ -198,23 +188,13 @@ class HeadChoice:
         if data.classes:
             return data.classes
         with data.blamed():
-            if self._has_sets(()):
+            if data.has_sets():  # read again, so that a fault is named
                 return labels_named(data.table, data.text_columns, data.label_column)
-            dataset = examples_in(_unchanged(data.table), data.text_columns, data.label_column)
+            dataset = data.examples
         found = classes_of(dataset, data.label_map)
         if all(as_number(label) is not None for label in found):
             raise InputError("zero-shot needs the labels in words: give them in order as --classes")
         return found
-
-    def _labels(self) -> list[str]:
-        """The labels that the data names, if it has a column of them."""
-        data = self.data
-        with suppress(InputError):
-            if self._has_sets(()):
-                return labels_named(data.table, data.text_columns, data.label_column)
-            dataset = examples_in(_unchanged(data.table), data.text_columns, data.label_column)
-            return sorted({example.label for example in dataset.examples})[:1000]
-        return []
 
     def _sample(self) -> list[Texts]:
         """Inputs of the data's own form, before it is known what its labels are."""
@@ -232,8 +212,3 @@ class HeadChoice:
                     texts = choose_texts(table, data.text_columns, [])
         rows = table.rows[:: max(len(table.rows) // TRIED_ROWS, 1)]
         return [tuple(text or "a" for text in texts_of(row.cells, texts)) for row in rows]
-
-
-def _unchanged(table: Table) -> Table:
-    """Reading labels adds to a table's notes, which must not be said twice."""
-    return replace(table, notes=list(table.notes))

@@ -8,12 +8,13 @@ import torch
 
 from ...._data.label_sets import NO_LABELS, read_label_sets
 from ...._models.batching import Batcher
+from ...._models.classes import align_outputs
 from ...._models.text import Readout
 from ...._reports.findings import Finding
 from ...._support.kinds import MULTI_LABEL
 from ....attacks.text._words import Texts
 from ..criteria import Criterion, Decision, numbers_in
-from .base import Head, HeadData, Runner, by_name, logit, read_thresholds
+from .base import Head, HeadData, Runner, logit, read_thresholds
 from .facts import ModelFacts
 
 
@@ -62,6 +63,6 @@ class LabelSets(Head):
         return SameLabels(label, self._judged, self._boundaries, wanted)
 
     def runner(self, facts: ModelFacts, batcher: Batcher, max_length: int | None) -> Runner:
-        groups = [[index] for index in by_name(self._judged, facts.names, self._all)]
+        groups = [[index] for index in align_outputs(self._judged, facts.names, self._all)]
         readout = Readout(groups, facts.scale_for(apart=True))
         return Runner(facts.classifier(readout, batcher, max_length), groups)

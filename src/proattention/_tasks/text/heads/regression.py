@@ -15,13 +15,14 @@ from ...._data.names import quote
 from ...._data.table import Table, as_number, clean
 from ...._loading.heads import head_of
 from ...._models.batching import Batcher
+from ...._models.classes import align_outputs
 from ...._models.text import LOGITS, Readout
 from ...._reports.findings import Finding
 from ...._support.errors import InputError
 from ...._support.kinds import REGRESSION
 from ....attacks.text._words import Texts
 from ..criteria import Criterion, Decision, numbers_in
-from .base import Head, HeadData, Runner, by_name
+from .base import Head, HeadData, Runner
 from .facts import ModelFacts
 
 SCORE_COLUMNS = ("label", "labels", "score", "similarity", "rating", "stars", "value", "target")
@@ -70,7 +71,7 @@ class Regression(Head):
     def runner(self, facts: ModelFacts, batcher: Batcher, max_length: int | None) -> Runner:
         if len(facts.names) != self.width:
             raise InputError(f"it has {len(facts.names)} outputs, and the run's own {self.width}")
-        outputs = [0] if self.width == 1 else by_name(self._all, facts.names, self._all)
+        outputs = [0] if self.width == 1 else align_outputs(self._all, facts.names, self._all)
         readout = Readout([[index] for index in outputs], squash=self._squashes(facts))
         return Runner(facts.classifier(readout, batcher, max_length), [outputs, readout.squash])
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 from ._penalties import FunctionPenalty, Penalty, PerHead, named_penalty
 from ._settings import NEUTRAL, Backend, Gradient, PenaltyLike, Settings
 from ._support.errors import InputError
-from ._support.files import read_json, save_text
+from ._support.files import expanded, read_json, save_text
 
 FORMAT = 1
 FILE_NAME = "proattention.json"
@@ -106,8 +106,8 @@ class Config:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file that `save` wrote, a folder holding one, or a saved defended model."""
-        source = Path(path).expanduser()
-        if source.is_dir():
+        source = Path(expanded(path))
+        if os.path.isdir(source):  # noqa: PTH112 (Path's raises for an overlong name)
             saved_model = (source / "config.json").exists() and not (source / FILE_NAME).exists()
             source /= "config.json" if saved_model else FILE_NAME
         data = read_json(source)

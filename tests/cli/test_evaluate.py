@@ -224,3 +224,15 @@ def test_a_win_outside_the_limits_is_said_to_have_fooled_its_model(folder):
     assert report.accuracy("worst", "plain") == 1
     assert "FOOLED the model in 2 examples" in report.headline
     assert "rewrite found 2 inputs that fooled the model but" in report.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "line", ["evaluate model data.jsonl a\u202eb", "--a\u202eb", "evaluate --a\u202eb", "a\u202eb"]
+)
+def test_errors_about_arguments_show_control_codes_as_text(run, line):
+    status, out, err = run(line)
+    assert (status, "\u202e" in out + err, "a\\u202eb" in err) == (2, False, True)
+
+
+def test_a_name_too_long_for_a_file_is_bad_input(run):
+    assert run("evaluate model data.jsonl --tokenizer", "x" * 5000)[0] == 2

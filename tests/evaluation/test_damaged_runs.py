@@ -3,8 +3,10 @@
 import json
 
 import pytest
+import torch
 
 import proattention as pa
+from proattention._runs.folder import Checkpoint, read_checkpoint, write_checkpoint
 from tests.evaluation import fakes
 
 ROWS = fakes.reviews(20)
@@ -109,3 +111,38 @@ def test_numbers_too_large_for_the_machine_are_no_crash(tmp_path):
             fakes.classifier(), ROWS, out=tmp_path, tokenizer=fakes.tokenizer(), method="mixada",
             mix_alpha=1e-300,
         )  # fmt: skip
+
+
+def edit(path, change):
+    """Change the JSON of a file, or of its first line."""
+    first, *rest = path.read_text().splitlines() if path.suffix == ".jsonl" else [path.read_text()]
+    change(stored := json.loads(first))
+    path.write_text("\n".join([json.dumps(stored), *rest, ""]))
+
+
+def test_a_damaged_part_of_a_report_or_a_record_is_named(tmp_path):
+    evaluate(fakes.classifier(), tmp_path)
+    written = (tmp_path / "report.json").read_bytes()
+    edit(tmp_path / "examples.jsonl", lambda record: record.pop("row"))
+    with pytest.raises(ValueError, match=r"examples\.jsonl is damaged"):
+        evaluate(fakes.classifier(), tmp_path)
+    assert (tmp_path / "report.json").read_bytes() == written
+    edit(tmp_path / "report.json", lambda report: report["results"][0].update(accuracy="high"))
+    with pytest.raises(ValueError, match=r"report\.json is damaged"):
+        pa.Report.load(tmp_path)
+
+
+def test_a_record_with_a_negative_index_does_not_stand_for_the_last(tmp_path):
+    before = list(evaluate(fakes.classifier(), tmp_path).examples())
+    lines = [*before[:-1], before[0] | {"index": -1}]
+    (tmp_path / "examples.jsonl").write_text("".join(json.dumps(x) + "\n" for x in lines))
+    assert list(evaluate(fakes.classifier(), tmp_path).examples()) == before
+
+
+def test_a_checkpoint_whose_numbers_changed_is_refused(tmp_path):
+    tensors = {"weight": torch.ones(3, 99, dtype=torch.bfloat16), "step": torch.tensor(1.0)}
+    write_checkpoint(path := tmp_path / "state", Checkpoint({"step": 1}, tensors))
+    assert read_checkpoint(path).position == {"step": 1}
+    path.write_bytes(path.read_bytes().replace(b"\x80\x3f" * 9, bytes(18), 1))
+    with pytest.raises(ValueError, match="state is damaged"):
+        read_checkpoint(path)

@@ -143,6 +143,8 @@ def _load(
     stack, rival = _saved_stack(saved), saved_rival(saved)
     if stack or rival is not None:
         kwargs = {"attn_implementation": None} | kwargs  # overrides the marker that guards it
+    elif saved.keys() & {STACK_KEY, RIVAL_KEY} and "attn_implementation" in saved:
+        raise InputError(f"{path} was saved with a defence, and its config.json now names none")
     kind = auto_class or _saved_class(path, saved)
     with _expecting_pooling():
         loaded = kind.from_pretrained(os.fspath(path), **kwargs)

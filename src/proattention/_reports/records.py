@@ -110,7 +110,7 @@ def read_records(folder: Path, name: str = RECORDS) -> Iterator[Any]:
     try:
         with (folder / name).open("rb") as lines:
             yield from map(json.loads, lines)
-    except (FileNotFoundError, ValueError) as error:
+    except (FileNotFoundError, RecursionError, ValueError) as error:
         raise InputError(
             f"{folder / name} is missing or damaged. The command that wrote it restores it."
         ) from error

@@ -5,19 +5,18 @@ import json
 import math
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .._support.errors import InputError
-from .._support.files import Record, expanded
+from .._support.files import MALFORMED, Record, expanded
 from .budgets import parse_budgets
 from .gate import Gate
 from .metrics import WORST, worst_of
 from .names import Names
 from .records import FORMAT, REPORT, ROBUST, read_records
 from .sentences import sentence
-
-_ALWAYS = ("headline", "results", "verdicts", "warnings", "settings", "budget_curves")
 
 
 class Report:
@@ -33,13 +32,27 @@ class Report:
         try:
             content = json.loads((path / REPORT).read_bytes())
             version = content["format"]
-        except (OSError, ValueError, LookupError, TypeError) as error:
+        except (OSError, *MALFORMED) as error:
             raise InputError(f"{folder} holds no finished report: {error}") from error
         if version != FORMAT:
             raise InputError(f"{folder} is in format {version}; this release reads format {FORMAT}")
-        if lacking := [key for key in _ALWAYS if key not in content]:
-            raise InputError(f"{path / REPORT} is damaged: it lacks its {lacking[0]}")
-        return cls(content, path)
+        try:
+            (report := cls(content, path))._read_every_part()
+        except MALFORMED as error:
+            raise InputError(
+                f"{path / REPORT} is damaged. The command that wrote it restores it."
+            ) from error
+        return report
+
+    def _read_every_part(self) -> None:
+        """So that a damaged file is refused when it is loaded, and not when a part is asked for."""
+        _ = str(self), self.headline, self.findings, self._row(WORST)
+        for row in self.results:
+            float(_find(self.results, row["attack"], row["defence"], None)["accuracy"])
+        for row in self.verdicts:
+            _ = _find(self.verdicts, row["attack"], row["defence"], None)["verdict"]
+        with suppress(InputError):  # the run had no attack, or no defence
+            _ = self.misses(fail_under=1), self.misses(require="helps")
 
     @property
     def headline(self) -> str:
@@ -155,7 +168,7 @@ def _find(rows: list[Record], attack: str, defence: str, budget: float | str | N
     if found := [row for row in rows if (row["attack"], row["defence"]) == (attack, defence)]:
         return _at_budget(found, budget)
     attacks, defences = (
-        ", ".join(dict.fromkeys(r[k] for r in rows)) for k in ("attack", "defence")
+        ", ".join(dict.fromkeys(str(r[k]) for r in rows)) for k in ("attack", "defence")
     )
     there = f"there are {attacks} on {defences}" if rows else "the run had no defence"
     raise InputError(f"no figure for {attack!r} on {defence!r}; {there}")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from .._reports.records import FORMAT, PAGE, RECORDS, REPORT, RUN, SPREADSHEET, UNITS, ExampleRecord
 from .._support.errors import InputError
-from .._support.files import Record, write_json, write_whole
+from .._support.files import MALFORMED, Record, write_json, write_whole
 from ..defences._protocol import Defence
 from ..defences._registry import stack_from_json
 
@@ -49,8 +50,9 @@ class Store:
 
     def _note(self, line: bytes, offset: int) -> None:
         try:
-            self._offsets[int(json.loads(line)["index"])] = offset
-        except (ValueError, LookupError, TypeError):
+            if type(index := json.loads(line)["index"]) is int and index >= 0:
+                self._offsets[index] = offset
+        except MALFORMED:
             return  # a damaged line: its example is simply run again
 
     def missing(self) -> np.ndarray:
@@ -103,7 +105,7 @@ def stored_stack(folder: Path | None) -> list[Defence] | None:
     try:
         stored = json.loads((folder / RUN).read_bytes()) if folder else {}
         settings = dict(stored["settings"]) if stored["format"] == FORMAT else {}
-    except (OSError, ValueError, LookupError, TypeError):
+    except (OSError, *MALFORMED):
         return None
     if "stack" in settings:
         return stack_from_json(settings["stack"])
@@ -121,7 +123,7 @@ def _claim(folder: Path, identity: Record) -> None:
     try:
         stored = json.loads((folder / RUN).read_bytes())
         version, before = stored["format"], dict(stored["settings"])
-    except (ValueError, LookupError, TypeError) as error:
+    except MALFORMED as error:
         raise InputError(f"{folder / RUN} is not from a run; choose another folder") from error
     if version != FORMAT:
         raise InputError(f"{folder} is in format {version}; this release resumes format {FORMAT}")
@@ -145,7 +147,7 @@ def _check_models(folder: Path, models: Mapping[str, Record]) -> None:
         before = {name: dict(stored["models"][name]) for name in models}
     except InputError:
         raise
-    except (ValueError, LookupError, TypeError) as error:
+    except MALFORMED as error:
         raise InputError(f"{path} is damaged; choose another output folder") from error
     for name, now in models.items():
         if changed := [key for key in now if before[name].get(key, now[key]) != now[key]]:
@@ -171,7 +173,16 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     position = bytearray(json.dumps(checkpoint.position).encode())
     tensors[POSITION] = torch.frombuffer(position, dtype=torch.uint8)
     with system_errors():
-        write_whole(path, lambda partial: save_file(tensors, partial))
+        write_whole(path, lambda partial: save_file(tensors, partial, _checksum(tensors)))
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> dict[str, str]:
+    """safetensors notices a file that is cut short, but not one whose numbers changed."""
+    value = 0
+    for name, tensor in sorted(tensors.items()):
+        value = zlib.crc32(f"{name} {list(tensor.shape)} {tensor.dtype}".encode(), value)
+        value = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, value)
+    return {"crc32": str(value)}
 
 
 @contextmanager
@@ -188,17 +199,37 @@ def system_errors() -> Iterator[None]:
 
 
 def read_checkpoint(path: Path) -> Checkpoint | None:
-    from safetensors import SafetensorError
+    from safetensors import SafetensorError, safe_open
     from safetensors.torch import load_file
 
     if not path.exists():
         return None
     try:
-        tensors = load_file(path)
+        with safe_open(path, "pt") as file:
+            tensors, recorded = load_file(path), file.metadata()  # release 0.1.0 recorded none
+        if recorded and recorded != _checksum(tensors):
+            raise damaged(path)
         return Checkpoint(dict(json.loads(tensors.pop(POSITION).numpy().tobytes())), tensors)
-    except (SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
+    except (SafetensorError, OSError, *MALFORMED) as error:
         raise damaged(path) from error
+
+
+def adam_state(stored: Mapping[str, Tensor], weight: Tensor) -> dict[str, Tensor]:
+    """Copies, off the mapped file. The fused optimiser would write past a moment too small."""
+    moments = {name: stored[name].view_as(weight).clone() for name in ("exp_avg", "exp_avg_sq")}
+    return moments | {"step": stored["step"].view(()).float().clone()}
 
 
 def damaged(path: Path) -> InputError:
     return InputError(f"{path} is damaged; remove it to start that part again")
+
+
+@contextmanager
+def blaming(path: Path, is_resumed: bool = True) -> Iterator[None]:
+    """Around the use of what an earlier call stored. It may parse, and yet not be as written."""
+    try:
+        yield
+    except MALFORMED as error:
+        if isinstance(error, InputError) or not is_resumed:
+            raise
+        raise damaged(path) from error

@@ -3,8 +3,8 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
@@ -22,7 +22,7 @@ from .._reports.spreadsheet import write_csv
 from .._reports.summary import Summary
 from .._support.files import Record, write_json, write_whole
 from .cluster import run_on_cluster
-from .folder import Store, claimed, damaged, write_records
+from .folder import Store, blaming, claimed, write_records
 from .progress import Progress
 from .task import Meter, Task
 
@@ -41,33 +41,26 @@ def run_task(
                 progress.say(sentence(note, Names(task.settings)))
             timing = _fill(store, task, ray, progress)
             store.put_in_order()
-            with _blaming(store.path, timing["examples_resumed"]):
-                if task.stores != RECORDS:
-                    write_records(folder, task.examples(read_records(folder, task.stores)))
-                summary = _summarise(task, folder)
-            if revise:
-                revise(summary)
-            content: Record = {"format": FORMAT, "version": version("proattention")}
-            content |= written(summary, task.settings)
-            content |= {"settings": task.settings, "timing": timing}
-            write_json(folder / REPORT, content)
-            apart = attacks_with_worst(summary.results)
-            write_whole(folder / SPREADSHEET, lambda to: write_csv(read_records(folder), to, apart))
-            write_whole(folder / PAGE, lambda path: write_page(content, read_records(folder), path))
+            with blaming(store.path, timing["examples_resumed"] > 0):
+                content = _write_report(task, folder, timing, revise)
         report = Report(content, folder.absolute())
         weakref.finalize(report, tidy.pop_all().close)  # it reads its examples from there
     return report
 
 
-@contextmanager
-def _blaming(records: Path, resumed: int) -> Iterator[None]:
-    """Records from an earlier call may be valid JSON, and yet not what was written."""
-    try:
-        yield
-    except (LookupError, TypeError, AttributeError) as error:
-        if not resumed:
-            raise
-        raise damaged(records) from error
+def _write_report(task: Task, folder: Path, timing: Record, revise: Revise | None) -> Record:
+    if task.stores != RECORDS:
+        write_records(folder, task.examples(read_records(folder, task.stores)))
+    summary = _summarise(task, folder)
+    if revise:
+        revise(summary)
+    content: Record = {"format": FORMAT, "version": version("proattention")}
+    content |= written(summary, task.settings) | {"settings": task.settings, "timing": timing}
+    apart = attacks_with_worst(summary.results)
+    write_whole(folder / SPREADSHEET, lambda to: write_csv(read_records(folder), to, apart))
+    write_whole(folder / PAGE, lambda path: write_page(content, read_records(folder), path))
+    write_json(folder / REPORT, content)  # last, so that damaged records leave the old one
+    return content
 
 
 def temporary_folder(tidy: ExitStack) -> Path:

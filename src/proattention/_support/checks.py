@@ -1,6 +1,7 @@
 """Checks of the numbers and texts that attacks and runs are given."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -13,6 +14,8 @@ def check_count(name: str, given: object, least: int = 1) -> None:
     whole = isinstance(given, Integral) and not isinstance(given, bool)
     if given is not None and not (whole and int(given) >= least):  # type: ignore[call-overload]
         raise InputError(f"{name} must be a whole number of at least {least}; got {given!r}")
+    if whole and int(given) > sys.float_info.max:  # type: ignore[call-overload]
+        raise InputError(f"{name} is too large")
 
 
 def check_text(name: str, given: str) -> None:
@@ -33,10 +36,12 @@ def listed(given: Any) -> list[Any]:
 
 def check_number(name: str, given: Any, zero: bool = False, below: float = math.inf) -> None:
     number = isinstance(given, Real) and not isinstance(given, bool)
-    if not (number and (given > 0 or (zero and given == 0)) and given < below):
+    if not (
+        number and (given > 0 or (zero and given == 0)) and given < min(below, sys.float_info.max)
+    ):
         upper = f" and below {below:g}" if below < math.inf else ""
         bounds = "at least 0" if zero else "above 0"
-        raise InputError(f"{name} must be a number {bounds}{upper}; got {given!r}")
+        raise InputError(f"{name} must be a number {bounds}{upper}; got {given!r:.60}")
 
 
 def check_choice(name: str, given: object, choices: Sequence[str]) -> None:

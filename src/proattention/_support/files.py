@@ -2,9 +2,12 @@
 
 import json
 import os
+import zlib
 from collections.abc import Callable
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
+from zipfile import BadZipFile
 
 from .errors import InputError
 
@@ -12,6 +15,10 @@ Record = dict[str, Any]  # JSON data
 MAX_FILE_BYTES = 16 * 2**20  # of a config
 # What Python raises when stored data has another shape than the code that reads it expects.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+# What zipfile raises, and the parsers of the XML or the NumPy headers in an archive.
+DAMAGED_ARCHIVE = (
+    BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SyntaxError, TokenError, *MALFORMED,
+)  # fmt: skip
 
 
 def read_json(source: Path) -> Any:

@@ -12,7 +12,7 @@ from .._support.errors import InputError
 from ._bench import bench
 from ._commands import chat, demo, evaluate, explain, train, tune
 from ._options import NO_VALUE
-from ._output import complain
+from ._output import complain, escaping_errors
 
 __all__ = ["main"]
 
@@ -25,6 +25,14 @@ class _Command(TyperCommand):
 class _Commands(TyperGroup):
     def get_help_option(self, ctx: Any) -> Any:
         return _as_switch(super().get_help_option(ctx))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with escaping_errors():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with escaping_errors():
+            return super().invoke(ctx)
 
 
 def _as_switch(option: Any) -> Any:
@@ -79,6 +87,9 @@ def main(arguments: list[str] | None = None) -> None:
         complain(f"Error: {error}")
         sys.exit(2)
     except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
+            complain(f"Error: {error.strerror}: {error.filename!s:.200}")
+            sys.exit(2)
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         complain(f"Error: {error.strerror}. Make room; with --out, the same command then resumes.")

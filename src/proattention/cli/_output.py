@@ -38,6 +38,17 @@ def complain(message: str) -> None:
 
 
 @contextmanager
+def escaping_errors() -> Iterator[None]:
+    """Typer's own errors repeat an argument as it was typed, with any control codes."""
+    try:
+        yield
+    except Exception as error:  # their base class is click's or Typer's, by its version
+        if hasattr(error, "format_message") and (message := vars(error).get("message")):
+            vars(error)["message"] = plain_text(message).plain
+        raise
+
+
+@contextmanager
 def stoppable(advice: str = "") -> Iterator[None]:
     """Turn Ctrl-C into a message and an exit status."""
     try:

@@ -11,7 +11,7 @@ from .._loading.saved import TRAINING_FILE
 from .._reports.records import RUN
 from .._runs.folder import Checkpoint, claimed, read_checkpoint, system_errors
 from .._support.errors import InputError
-from .._support.files import Record, write_json
+from .._support.files import MALFORMED, Record, write_json
 from .._support.pretrained import quietly
 from ._result import Result
 
@@ -55,7 +55,7 @@ def _check_saved(folder: Path) -> None:
             with safe_open(path := folder / name, "pt"):
                 pass
         json.loads((path := folder / "config.json").read_bytes())
-    except (SafetensorError, OSError, ValueError, LookupError) as error:
+    except (SafetensorError, OSError, *MALFORMED) as error:
         raise InputError(
             f"this run finished, but its {path.name} is now missing or damaged. Remove {folder}, "
             "or choose another output folder, to train again."

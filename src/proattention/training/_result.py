@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from .._loading.saved import TRAINING_FILE
 from .._support.errors import InputError
+from .._support.files import MALFORMED
 
 FORMAT = 1
 
@@ -36,8 +37,10 @@ class Result:
         try:
             stored = json.loads(path.read_bytes())
             if stored["format"] == FORMAT:
-                return cls(path.parent, stored["settings"], stored["epochs"], stored["warnings"])
-        except (OSError, ValueError, LookupError, TypeError) as error:
+                result = cls(path.parent, stored["settings"], stored["epochs"], stored["warnings"])
+                _ = str(result), result.accuracy  # a damaged part is refused now
+                return result
+        except (OSError, *MALFORMED) as error:
             raise InputError(f"{path} is not the summary of a finished run") from error
         raise InputError(f"{path} is in format {stored['format']}; this release reads {FORMAT}")
 

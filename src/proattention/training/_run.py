@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from .._reports.intervals import wilson
-from .._runs.folder import Checkpoint, damaged, write_checkpoint
+from .._runs.folder import Checkpoint, adam_state, damaged, write_checkpoint
 from .._runs.progress import Progress
 from .._support.errors import InputError
-from .._support.files import Record
+from .._support.files import MALFORMED, Record
 from .._support.seeds import derive_seed
 from ._folder import CHECKPOINT
 from ._plan import TrainingRequest
@@ -182,15 +182,17 @@ class TrainingRun:
         try:
             for name, tensor in self._tensors().items():
                 tensor.copy_(stored.pop(name).view_as(tensor))
-            for key, tensor in stored.items():
-                _, index, name = key.split(".")
-                moments.setdefault(int(index), {})[name] = tensor.clone()  # off the mapped file
+            weights = [w for group in self.optimizer.param_groups for w in group["params"]]
+            for index in {int(key.split(".")[1]) for key in stored}:
+                own = {name: stored[f"adam.{index}.{name}"] for name in ADAM_STATE}
+                moments[index] = adam_state(own, weights[index])
             self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
             self.history, self.epoch = list(position["history"]), EpochState(**position["epoch"])
             self.epoch.pool = [TrainRow(tuple(texts), target) for texts, target in self.epoch.pool]
-        except (LookupError, TypeError, ValueError, RuntimeError) as error:
+            done = f"{len(self.history)} epoch(s) and {self.epoch.steps:,d} step(s)"
+            _ = list(map(describe_epoch, self.history)), self.epoch.loss + self.epoch.seconds
+        except (*MALFORMED, RuntimeError) as error:
             raise damaged(self.request.out / CHECKPOINT) from error
-        done = f"{len(self.history)} epoch(s) and {self.epoch.steps:,} step(s)"
         self.progress.say(f"Resuming after {done}.")
 
 

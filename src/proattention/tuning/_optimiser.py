@@ -7,7 +7,7 @@ from random import Random
 import torch
 from torch import Tensor
 
-from .._runs.folder import Checkpoint
+from .._runs.folder import Checkpoint, adam_state
 from . import _method
 from ._parameters import Parameters, Values
 from ._problem import Batch, Goal, Problem, Setting
@@ -114,10 +114,12 @@ class Optimiser:
 
         self.step, self.seconds = saved.position["step"], saved.position["seconds"]
         self.snapshots = [
-            group(f"snapshot {index}") for index in range(saved.position["snapshots"])
+            {name: group(f"snapshot {index}")[name].view_as(x) for name, x in self.values.items()}
+            for index in range(saved.position["snapshots"])
         ]
         for name, value in self.fitted.items():
-            value.detach().copy_(group("values")[name])
-            self.optimiser.state[value] = group(f"adam {name}")
+            value.detach().copy_(group("values")[name].view_as(value))
+            if self.step:
+                self.optimiser.state[value] = adam_state(group(f"adam {name}"), value)
         if self.done < 1:
             self.problem.load(Checkpoint(saved.position["pool"], group("pool")))

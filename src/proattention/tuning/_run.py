@@ -18,13 +18,13 @@ from .._penalties import Huber
 from .._reports.findings import Finding
 from .._reports.records import PAGE, RECORDS, REPORT, RUN, SPREADSHEET, UNITS
 from .._reports.sentences import sentence
-from .._runs.folder import Checkpoint, claimed, damaged, read_checkpoint, write_checkpoint
+from .._runs.folder import Checkpoint, blaming, claimed, damaged, read_checkpoint, write_checkpoint
 from .._runs.progress import Progress
 from .._runs.request import Request
 from .._runs.runner import run_task, temporary_folder
 from .._runs.task import Meter, Task
 from .._support.errors import InputError
-from .._support.files import Record, write_json
+from .._support.files import MALFORMED, Record, write_json
 from .._support.kinds import GRAPHS, IMAGES, TEXT
 from .._tasks.registry import open_task, recognise
 from .._tasks.text.task import TextTask
@@ -73,12 +73,23 @@ class Folder:
             return None
         try:
             choice = dict(json.loads(path.read_bytes()))
-        except (ValueError, TypeError) as error:
+        except MALFORMED as error:
             raise damaged(path) from error
         _check_format(path, choice)
-        if not all(isinstance(choice.get(key), dict) for key in ("config", "tuning")):
-            raise damaged(path)
+        try:  # each part that the rest of the run reads
+            conclude(_settings_in(choice), tuning := choice["tuning"], None, None)
+            _ = range(tuning["rows"]["held_out"]), tuning["max_clean_loss"] + 0.0
+            _ = json.dumps(tuning, allow_nan=False), tuning["attacker"].strip()
+        except MALFORMED as error:
+            raise damaged(path) from error
         return choice
+
+
+def _settings_in(choice: Record) -> Any:
+    is_repair = choice["config"].get("name") == Repair.name
+    return (
+        stack_from_json([choice["config"]])[0] if is_repair else Config.from_dict(choice["config"])
+    )
 
 
 @contextmanager
@@ -158,11 +169,11 @@ def _run_in(
             identity = {"command": "tune"} | task.identity | goal.to_dict()
             folder = held.enter_context(open_folder(out, identity, task.contents()))
             choose = _choose_repair if repair else _choose
-            choice = folder.choice() or choose(problem, task, goal, setting, folder)
+            with blaming(state := folder.work / STATE, state.exists()):
+                choice = folder.choice() or choose(problem, task, goal, setting, folder)
             network, used = None if repair else problem.network, problem.used
             del problem, task  # they hold copies of the model
-        config: Any = stack_from_json([choice["config"]])[0] if repair else None
-        config, tuning = config or Config.from_dict(choice["config"]), choice["tuning"]
+        config, tuning = _settings_in(choice), choice["tuning"]
         _save_unless_edited(config, out / (REPAIR_FILE if repair else FILE_NAME))
         if not report:
             return conclude(config, tuning, None, network)
@@ -207,7 +218,10 @@ def _choose(problem: Problem, task: Task, goal: Goal, setting: Setting, folder: 
     parameters = Parameters(problem, goal.parameters)
     optimiser = Optimiser(problem, parameters, goal, setting)
     if (saved := folder.state()) is not None:
-        optimiser.load(saved)
+        try:
+            optimiser.load(saved)
+        except RuntimeError as error:  # a tensor of another shape
+            raise damaged(folder.work / STATE) from error
         say(f"Resuming: {optimiser.done:.0%} of the fitting is done.")
     with closing(problem):
         optimiser.run(folder.keep)

@@ -154,9 +154,9 @@ def trained(
     with seeded(seed, device):
         network = NETWORKS[name](graph.features.shape[1], len(graph.classes))
         if cache is not None:
-            with suppress(OSError, SafetensorError):  # absent or damaged
-                network.load_state_dict(load_file(cache))
-                return network.eval()
+            with suppress(OSError, SafetensorError, RuntimeError):  # absent or damaged
+                (stored := copy.deepcopy(network)).load_state_dict(load_file(cache))
+                return stored.eval()
         _fit(network.to(device), graph, split, device)
     network.cpu().eval()
     if cache is not None:

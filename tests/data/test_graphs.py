@@ -127,6 +127,7 @@ def test_planetoid_by_name_is_used_only_if_its_checksums_match(tmp_path, monkeyp
         (csr("attr_", X) | {"attr_shape": np.array([5, 10**9])}, "limit"),
         (csr("attr_", X) | {"attr_indices": np.full(8, 9)}, "damaged"),
         (csr("attr_", X) | {"attr_indptr": np.array([0, 900, 0, 0, 0, 0])}, "damaged"),
+        (csr("attr_", X) | {"attr_indptr": np.array([0, 1, 2, 3, 4, -(2**31)])}, "damaged"),
     ],
 )
 def test_bad_arrays_are_named(tmp_path, change, message):

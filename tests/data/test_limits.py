@@ -1,5 +1,7 @@
 """Limits hold before the memory is spent, and a file exactly at one is read."""
 
+import tracemalloc
+
 import numpy as np
 import openpyxl
 import pyarrow as pa
@@ -8,6 +10,7 @@ import pytest
 
 from proattention._data import delimited, files, read_examples, table
 from proattention._data.graphs import graph, read_graph
+from tests.data.forms import FORMS
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -65,3 +68,55 @@ def test_a_graphs_labels_match_as_those_of_texts_do(odd):
     nodes = [{"id": i, "label": label, "a": i / 7} for i, label in enumerate(labels)]
     edges = [{"source": i, "target": i + 1} for i in range(12)]
     assert sorted(read_graph({"nodes": nodes, "edges": edges}).classes) == ["blue", "green", "red"]
+
+
+@pytest.mark.parametrize("row", ['"good",1\n', '1 a "good" film\n', "good B-ART\n\n"])
+def test_rows_past_the_limit_are_never_parsed(row, tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "MAX_ROWS", 300)
+    (path := tmp_path / "rows.csv").write_text(row * 50_000)
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="rows"):
+        read_examples(path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak - table.MAX_BYTES < 20 * path.stat().st_size  # one read reserves that much
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("limit", "size"), [("ROWS", 60), ("COLUMNS", 2), ("CELLS", 120)])
+def test_every_form_is_read_exactly_at_a_limit(form, limit, size, tmp_path, monkeypatch):
+    records = [{"text": f"a good, good film {i}", "label": i % 2} for i in range(60)]
+    (path := tmp_path / form).write_bytes(FORMS[form](records))
+    monkeypatch.setattr(table, f"MAX_{limit}", size)
+    assert len(read_examples(path).examples) == 60
+    monkeypatch.setattr(table, f"MAX_{limit}", size - 1)
+    with pytest.raises(ValueError, match=f"over the limit of {size - 1} {limit.lower()}"):
+        read_examples(path)
+
+
+def test_a_text_that_a_sheet_stores_once_counts_for_every_row(tmp_path, monkeypatch):
+    text = "café " * 4000  # each cleaned cell is a copy
+    (path := tmp_path / "rows").write_bytes(FORMS["sheet.xlsx"]([{"text": text, "label": 1}] * 99))
+    monkeypatch.setattr(files, "check_bytes", lambda _: None)
+    monkeypatch.setattr(table, "MAX_BYTES", 2**20)
+    with pytest.raises(ValueError, match="1 MiB"):
+        read_examples(path)
+
+
+def test_texts_that_parquet_stores_by_their_differences(tmp_path, monkeypatch):
+    rows = pa.table({"text": [f"{'great film ' * 900}{i}" for i in range(200)], "label": [1] * 200})
+    options = {"use_dictionary": False, "column_encoding": {"text": "DELTA_BYTE_ARRAY"}}
+    pq.write_table(rows, tmp_path / "rows", **options)
+    assert len(read_examples(tmp_path / "rows").examples) == 200
+    monkeypatch.setattr(table, "MAX_BYTES", 2**20)
+    with pytest.raises(ValueError, match="1 MiB"):
+        read_examples(tmp_path / "rows")
+
+
+@pytest.mark.parametrize(("content", "limit"), [('"\n' * 99, "LINES"), ("[[]," * 99, "CELLS")])
+def test_lines_and_values_of_json_are_counted_first(content, limit, tmp_path, monkeypatch):
+    monkeypatch.setattr(table, f"MAX_{limit}", 50)
+    monkeypatch.setattr(files, "MAX_ROWS", 0)
+    (path := tmp_path / "rows").write_text(content)
+    with pytest.raises(ValueError, match=f"over the limit of 50 {limit.lower()}"):
+        read_examples(path)

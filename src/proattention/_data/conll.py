@@ -2,7 +2,7 @@
 
 import re
 
-from .table import Table, check_shape, from_records
+from .table import Table, check_shape, from_records, lines_of
 
 _TAG = re.compile(r"O|[BIELSU]-\S+")
 _HEADER = re.compile(r"\A(tokens?|words?)\b.*\b(\w*tags?|labels?|ner)$", re.I | re.M)
@@ -20,12 +20,12 @@ def read_conll(text: str) -> Table | None:
     is_by_word = [] in sample or all(len(each) == 2 for each in filled)
     if not (is_tagged and is_by_word and any(each[-1] != "O" for each in filled)):
         return None
-    check_shape(text.count("\n\n"))
     sentences: list[tuple[int, dict[str, list[str]]]] = []
     ended = True
-    for number, fields in enumerate(map(_fields, text.split("\n")), 1):
+    for number, fields in enumerate(map(_fields, lines_of(text)), 1):
         if fields and ended:
             sentences.append((number, {"tokens": [], "tags": []}))
+            check_shape(len(sentences))
         if fields:
             sentences[-1][1]["tokens"].append(fields[0])
             sentences[-1][1]["tags"].append(fields[-1])

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from .._support.errors import InputError
-from .grid import drop_margin, from_grid
-from .table import MAX_ROWS, MAX_TEXT_LENGTH, Row, Table, check_shape, clean, from_records
+from .grid import drop_margin, filled_rows, from_grid
+from .table import MAX_ROWS, MAX_TEXT_LENGTH, Row, Table, check_shape, clean, from_records, lines_of
 
 _SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _SAMPLE_LINES = 300
@@ -27,9 +27,8 @@ def read_delimited(text: str) -> Table:
     # A quick refusal. Blank lines, titles and quoted line breaks make no rows.
     if text.count("\n") > 2 * MAX_ROWS + 100 and '"' not in text:
         check_shape(text.count("\n") // 2 - 50)
+    lines = lines_of(text)
     _check_quoted_cells(text)
-    # Not splitlines(): it also breaks at characters that occur inside sentences.
-    lines = text.split("\n")
     if max(map(len, lines)) > _LONGEST_LINE:
         raise InputError(f"A line is over the limit of {_LONGEST_LINE:,} characters.")
     if hint := _EXCEL_HINT.fullmatch(lines[0]):
@@ -38,7 +37,7 @@ def read_delimited(text: str) -> Table:
     fits = {separator: _fit(sample, separator) for separator in _SEPARATORS}
     separator = max(fits, key=fits.__getitem__)
     if fits["\t"] < 0.9 and _starts_with_labels(sample, fits[separator]):
-        return _read_label_first(lines)
+        return from_records(_label_first(lines), "label-first text")
     return _read_separated(lines, separator)
 
 
@@ -73,33 +72,36 @@ def _starts_with_labels(sample: list[str], separator_fit: float) -> bool:
     return marked >= 0.9 * len(matches) or are_few_words
 
 
-def _read_label_first(lines: list[str]) -> Table:
-    records: list[tuple[int, dict[str, str | list[str]]]] = []
+def _label_first(lines: list[str]) -> Iterator[tuple[int, dict[str, str | list[str]]]]:
     for number, line in enumerate(lines, 1):
         if len(labels := _FASTTEXT_LABEL.findall(line)) > 1:
-            records.append((number, {"label": labels, "text": _FASTTEXT_LABEL.sub("", line)}))
+            yield number, {"label": labels, "text": _FASTTEXT_LABEL.sub("", line)}
         elif match := _LABEL_FIRST.fullmatch(line):
-            records.append((number, {"label": match[1] or match[2], "text": match[3]}))
+            yield number, {"label": match[1] or match[2], "text": match[3]}
         elif line.strip():
-            records.append((number, {"label": "", "text": line}))
-    return from_records(records, "label-first text")
+            yield number, {"label": "", "text": line}
 
 
 def _read_separated(lines: list[str], separator: str) -> Table:
-    records = list(_records(lines, separator))
-    broken = [row.number for row, well_quoted in records if not well_quoted]
-    note = f"{_SEPARATORS.get(separator, repr(separator))}-separated"
-    rows = (row for row, _ in records)
+    broken, widths, end_empty = list[int](), set[int](), set[bool]()
+
+    def parsed() -> Iterator[Row]:
+        for (number, cells), well_quoted in _records(lines, separator):
+            broken.extend([number] * (not well_quoted))
+            widths.update([len(cells)] * any(cells))
+            end_empty.add(number > 1 and cells[-1:] == [""])
+            yield Row(number, list(map(clean, cells)))
+
+    rows, note = filled_rows(parsed()), f"{_SEPARATORS.get(separator, repr(separator))}-separated"
     if broken and separator == "\t":
         # Such files are written without quoting, so their quotes all belong to the text.
-        rows = (Row(number, line.split("\t")) for number, line in enumerate(lines, 1))
+        rows.clear()
+        rows = filled_rows(Row(n, [*map(clean, x.split("\t"))]) for n, x in enumerate(lines, 1))
         note, broken = note + " without quoting", []
-    grid = (Row(number, [clean(cell) for cell in cells]) for number, cells in rows)
     # A spreadsheet pads every row to one width, so none of its cells can have slipped.
-    is_padded = len({len(row.cells) for row, _ in records if any(row.cells)}) == 1
-    is_sheet = is_padded and any(row.cells[-1:] == [""] for row, _ in records[1:])
+    is_sheet = len(widths) == 1 and True in end_empty
     mend = drop_margin if is_sheet else partial(_split_at_label, lines, separator)
-    table = from_grid(grid, note, mend)
+    table = from_grid(rows, note, mend)
     if broken:
         table.warnings.append(
             f"Quotes do not balance in {len(broken):,} of the rows, first in row {broken[0]}. "

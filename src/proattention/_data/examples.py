@@ -1,7 +1,6 @@
 """Labelled text examples, from any source."""
 
 import os
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -188,7 +187,7 @@ def spell_label(cell: str) -> str:
     """Spell a label one way: 1.0 is "1", and every mark for a missing value is ""."""
     if cell.lower() in _NO_LABEL or cell in _SPREADSHEET_ERRORS:
         return ""
-    number = as_number(unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-"))
+    number = as_number(cell)
     return str(int(number)) if number is not None and number.is_integer() else cell
 
 

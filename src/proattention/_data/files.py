@@ -15,11 +15,22 @@ from typing import Any
 import charset_normalizer
 
 from .._support.errors import InputError, import_extra
+from .._support.files import DAMAGED_ARCHIVE, MALFORMED
 from .conll import read_conll
 from .delimited import read_delimited
-from .grid import drop_margin, from_grid
-from .names import choose_split, choose_subset, has_splits, refuse_unused
-from .table import MAX_BYTES, MAX_ROWS, Row, Table, check_bytes, check_shape, clean, from_records
+from .grid import drop_margin, filled_rows, from_grid
+from .names import KNOWN_COLUMNS, choose_split, choose_subset, fold, has_splits, refuse_unused
+from .table import (
+    MAX_BYTES,
+    MAX_ROWS,
+    Row,
+    Table,
+    check_bytes,
+    check_cells,
+    check_shape,
+    clean,
+    from_records,
+)
 
 SUFFIXES = {
     ".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".gz", ".conll",
@@ -35,6 +46,8 @@ _GLUE_CLASSES = {
     "qnli": ("entailment", "not_entailment"),
     "rte": ("entailment", "not_entailment"),
 }
+_PARQUET_WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 12}  # bytes
+_LAST_SHEET_ROW = 2**20
 _SPACE = re.compile(r"\s*")
 
 
@@ -124,28 +137,41 @@ def _read_parquet(data: bytes) -> Table:
         _check_unpacked(parquet, arrow.BufferReader(data), file)
         records = (record for batch in file.iter_batches(4096) for record in batch.to_pylist())
         table = from_records(enumerate(records, 1), "Parquet")
-    except (arrow.ArrowException, OSError) as error:
-        raise InputError(f"The Parquet file is damaged: {error}") from error
-    # Files from the Hub carry the names of their classes.
-    metadata = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-    for column, feature in metadata.get("info", {}).get("features", {}).items():
-        named = feature.get("feature", feature) if isinstance(feature, dict) else feature[0]
-        if "names" in named:
-            table.class_names[column] = named["names"]
+        table.class_names = _class_names(file.schema_arrow.metadata or {})
+    except InputError:
+        raise
+    except (arrow.ArrowException, OSError, *MALFORMED) as error:
+        raise InputError(f"The Parquet file is damaged: {error!s:.300}") from error
     return table
 
 
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, Sequence[str]]:
+    """Files from the Hub carry the names of their classes."""
+    features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    named = {
+        column: each.get("feature", each) if isinstance(each, dict) else each[0]
+        for column, each in features.items()
+    }
+    return {column: list(map(str, x["names"])) for column, x in named.items() if "names" in x}
+
+
 def _check_unpacked(parquet: Any, source: Any, file: Any) -> None:
-    """A repeated text is stored once, so the file's own sizes say little about its rows."""
+    """A repeated value is stored once, so the file's own sizes say little about its rows."""
     groups = [file.metadata.row_group(index) for index in range(file.metadata.num_row_groups)]
-    values = sum(x.column(i).num_values for x in groups for i in range(x.num_columns))
-    check_bytes(values)
-    leaves = map(file.schema.column, range(len(file.schema)))
-    texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
-    coded, size = parquet.ParquetFile(source, read_dictionary=texts), 0
+    chunks = [(file.schema.column(i), x.column(i)) for x in groups for i in range(x.num_columns)]
+    check_bytes(
+        sum(
+            chunk.num_values * _PARQUET_WIDTHS.get(leaf.physical_type, max(leaf.length, 1))
+            for leaf, chunk in chunks
+        )
+    )
+    texts = {leaf.path for leaf, _ in chunks if leaf.physical_type == "BYTE_ARRAY"}
+    # Arrow cannot read texts that are stored by their differences as a dictionary.
+    deltas = {leaf.path for leaf, chunk in chunks if "DELTA" in str(chunk.encodings)} & texts
+    coded, size = parquet.ParquetFile(source, read_dictionary=[*texts - deltas]), 0
     for index in range(len(groups)):
-        columns = coded.read_row_group(index).columns
-        check_bytes(size := size + sum(_unpacked(x) for column in columns for x in column.chunks))
+        for batch in coded.iter_batches(64 if deltas else MAX_ROWS, [index]):
+            check_bytes(size := size + sum(map(_unpacked, batch.columns)))
 
 
 def _unpacked(array: Any) -> int:
@@ -170,8 +196,8 @@ def _read_workbook(data: bytes, subset: str | None) -> Table:
             return _read_sheet(data, subset)
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, TypeError, ValueError) as error:
-        raise InputError(f"The xlsx file is damaged: {error}.") from error
+    except DAMAGED_ARCHIVE as error:
+        raise InputError(f"The xlsx file is damaged: {error!s:.300}.") from error
 
 
 def _read_sheet(data: bytes, subset: str | None) -> Table:
@@ -185,8 +211,10 @@ def _read_sheet(data: bytes, subset: str | None) -> Table:
         if subset is not None or (is_table and sheet.sheet_state == "visible"):
             tables.append(sheet.title)
     name = choose_subset(tables or book.sheetnames[:1], subset, "sheet")
-    grid = (Row(n, _filled(cells)) for n, cells in enumerate(book[name].values, 1))
-    return from_grid(grid, f"xlsx, sheet {name!r}", drop_margin)
+    values = iter(book[name].values)
+    rows = filled_rows(Row(n, _filled(x)) for n, x in enumerate(islice(values, _LAST_SHEET_ROW), 1))
+    check_shape(_LAST_SHEET_ROW * (next(values, None) is not None))
+    return from_grid(rows, f"xlsx, sheet {name!r}", drop_margin)
 
 
 def _filled(cells: Sequence[Any]) -> list[str]:
@@ -197,18 +225,20 @@ def _filled(cells: Sequence[Any]) -> list[str]:
 
 
 def read_json(text: str, split: str | None, subset: str | None) -> Table:
+    check_cells(text.count(",") - MAX_ROWS)  # no prose has so many
     values = list(islice(_values(text), MAX_ROWS + 1))
     check_shape(len(values))
     document = values[0][1] if len(values) == 1 else None
     if isinstance(document, dict):
-        if "columns" in document and _is_records(document.get("data")):  # pandas, orient="split"
-            document = [
-                dict(zip(document["columns"], row, strict=False)) for row in document["data"]
-            ]
+        if _is_split_frame(document):
+            names = list(map(str, document["columns"]))
+            document = [dict(zip(names, row, strict=False)) for row in document["data"]]
         elif _is_records(document.get("data")) and "paragraphs" in document["data"][0]:
             document = _questions(document["data"])
-        elif isinstance(document.get("text"), str):  # the only line of JSON Lines
-            document = [document]
+        elif any(isinstance(document.get(name), str) for name in ("text", "question", "query")):
+            document = [document]  # the only line of JSON Lines
+        elif _are_columns(document):
+            document = _transpose(document)
         elif parts := {name: part for name, part in document.items() if _is_records(part)}:
             return _read_part(parts, split, subset)
         elif document and all(isinstance(part, list | dict) for part in document.values()):
@@ -239,6 +269,19 @@ def _values(text: str) -> Iterator[tuple[int, Any]]:
 
 def _is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict | list)
+
+
+def _is_split_frame(document: dict[str, Any]) -> bool:
+    """As pandas writes one with orient="split"."""
+    names, rows = document.get("columns"), document.get("data", ())
+    return _is_records(rows) and all(isinstance(each, list) for each in (names, *rows))
+
+
+def _are_columns(document: dict[str, Any]) -> bool:
+    """A column whose cells are lists looks like a split of records, but for its name."""
+    lengths = {len(part) if isinstance(part, list) else 0 for part in document.values()}
+    is_named = not KNOWN_COLUMNS.isdisjoint(map(fold, document))
+    return is_named and len(document) > 1 and len(lengths) == 1 and 0 not in lengths
 
 
 def _questions(articles: list[Any]) -> list[Any]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from .names import KNOWN_COLUMNS, fold
-from .table import Row, Skipped, Table, as_number, check_shape
+from .table import Row, Skipped, Table, as_number, check_bytes, check_cells, check_shape
 
 _TOP_ROWS = 20
 _SAMPLE_ROWS = 500
@@ -12,9 +12,8 @@ _SAMPLE_ROWS = 500
 Mend = Callable[[list[Row], Table], Iterable[Row]]
 
 
-def from_grid(grid: Iterable[Row], note: str, mend: Mend) -> Table:
-    """Build a table from clean cells. `mend` may repair rows that are wider than the table."""
-    rows = _filled_rows(grid)
+def from_grid(rows: list[Row], note: str, mend: Mend) -> Table:
+    """Build a table from `filled_rows`. `mend` may repair rows that are wider than the table."""
     if not rows:
         return Table([], [], [note])
     sample = [row.cells for row in rows[:_SAMPLE_ROWS]]
@@ -37,14 +36,18 @@ def from_grid(grid: Iterable[Row], note: str, mend: Mend) -> Table:
     return table
 
 
-def _filled_rows(grid: Iterable[Row]) -> list[Row]:
-    rows = []
+def filled_rows(grid: Iterable[Row]) -> list[Row]:
+    """The limits are checked as the rows come. A sheet stores a repeated text only once."""
+    rows, cells, characters = list[Row](), 0, 0
     for row in grid:
         while row.cells and not row.cells[-1]:
             row.cells.pop()
         if row.cells:
             rows.append(row)
-            check_shape(len(rows) - _TOP_ROWS, len(row.cells))  # some may be no rows of data
+            cells += len(row.cells) * (len(rows) > _TOP_ROWS + 1)  # those may be no rows of data
+            check_shape(len(rows) - _TOP_ROWS - 1)
+            check_cells(cells)
+            check_bytes(characters := characters + sum(map(len, row.cells)))
     return rows
 
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -32,6 +33,12 @@ def class_key(name: str) -> str:
         return spell_label(name)
     key = _SEPARATOR.sub("", unicodedata.normalize("NFKC", name).casefold())
     return _SPELLINGS.get(key, key)
+
+
+def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
+    """Where no model names the classes, "RED" and "red." are "red" if that is the commonest."""
+    counts, usual = Counter(labels), dict[str, str]()
+    return {x: usual.setdefault(class_key(x), x) for x, _ in counts.most_common()}
 
 
 def class_names(id2label: Mapping[int, str]) -> list[str]:

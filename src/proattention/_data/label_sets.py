@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .._support.errors import InputError
 from .columns import choose_label, choose_texts, find_joined, given_texts
 from .examples import Dataset, build_dataset, is_missing, spell_label
-from .label_map import as_flag, class_key, find_class
+from .label_map import as_flag, class_key, find_class, usual_spellings
 from .lists import holds_lists, is_given, items_in
 from .names import LABEL_COLUMNS, fold, listing, quote
 from .table import Table, as_flag_value, as_index, clean
@@ -71,9 +71,8 @@ def has_label_sets(
 
 def labels_named(table: Table, text_columns: Any, label_column: str | None) -> list[str]:
     column = choose_label(table, given_texts(table, text_columns), label_column)
-    return sorted(
-        {name for place in range(len(table.rows)) for name in _names(table, place, column)}
-    )
+    names = (name for place in range(len(table.rows)) for name in _names(table, place, column))
+    return sorted({*usual_spellings(names).values()})
 
 
 def read_label_sets(

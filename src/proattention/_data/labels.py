@@ -17,6 +17,7 @@ from .label_map import (
     has_names,
     parse_map,
     read_map,
+    usual_spellings,
 )
 from .names import listing, quote
 from .table import Skipped, as_number
@@ -235,7 +236,8 @@ def classes_of(dataset: Dataset, label_map: str | Mapping[Any, Any] | None) -> l
     """The data's labels in its own order, as the map renames, joins or skips them."""
     found = {example.label for example in dataset.examples}
     listed = [name for _, name in dataset.class_names if name in found]
-    labels = [*listed, *sorted(found - set(listed), key=label_order)]
+    usual = usual_spellings(example.label for example in dataset.examples)
+    labels = [*listed, *sorted({usual[x] for x in found - set(listed)}, key=label_order)]
     entries = parse_map(label_map) if isinstance(label_map, str) else label_map or {}
     numbered = dict(dataset.class_names)
     renamed = {

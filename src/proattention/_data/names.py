@@ -40,7 +40,7 @@ TAG_COLUMNS = ("nertags", "tags", "ner", "entities", "spans")
 ATTACKED = re.compile("attack|adversar|perturb|^adv")
 _OTHER_COLUMNS = (
     "id", "file", "suffix", "query", "context", "answer", "answers", "tokens", "tags", "nertags",
-    "commenttext", *PROMPT_COLUMNS,
+    "tag", "token", "commenttext", *PROMPT_COLUMNS,
 )  # fmt: skip
 KNOWN_COLUMNS = frozenset(
     name

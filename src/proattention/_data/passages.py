@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from .._support.checks import listed
 from .._support.errors import InputError
 from .columns import find_joined, is_prose
-from .examples import Dataset, build_dataset, texts_of
+from .examples import Dataset, build_dataset, is_missing, texts_of
 from .lists import items_in
 from .names import PASSAGE_COLUMNS, QUERY_COLUMNS, fold, quote
-from .table import MAX_TEXT_LENGTH, Table, as_flag_value, clean
+from .table import MAX_TEXT_LENGTH, Skipped, Table, as_flag_value, clean
 
 DRAWN = 9  # wrong passages for a query that comes with none
 _SAMPLE_ROWS = 100
@@ -79,6 +79,9 @@ def read_passages(
     query, passage, grades, wrong = passage_columns(table, text_columns, label_column)
     found: dict[str, tuple[int, dict[str, bool]]] = {}  # by query: its first row, and its passages
     for place, (number, cells) in enumerate(table.rows):
+        if grades is not None and is_missing(cells[grades]) and grades not in table.lists:
+            table.skipped.append(Skipped(number, "no label"))
+            continue
         own = found.setdefault(texts_of(cells, [query])[0], (number, {}))[1]
         texts = list(passages_in(table, place, passage))
         flags = [True] * len(texts) if grades is None else _grades(table, place, grades)

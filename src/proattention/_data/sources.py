@@ -10,8 +10,9 @@ from typing import Any
 from .._support.errors import InputError, import_extra
 from .._support.files import expanded
 from .files import SUFFIXES, decode, read_file, read_text
+from .grid import filled_rows
 from .names import choose_split, choose_subset, fold, has_splits, quote, refuse_unused
-from .table import Row, Table, check_bytes, check_shape, clean, from_records
+from .table import Row, Table, check_bytes, check_shape, clean, from_records, lines_of
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _NOT_DATA = {"readme", "license", "licence", "notice", "classes", "datasetinfos"}
@@ -186,22 +187,22 @@ def read_prompts(source: Any, headers: Collection[str], **reading: Any) -> Table
     lines = read_lines(source, reading.get("encoding")) if ending in (".txt", ".csv") else []
     if lines and lines[0].strip(' "').lower() in headers:
         return _one_column(lines, quoted=ending == ".csv", start=1)
-    if ending == ".txt" and not any("\t" in line.strip() for line in lines):  # Excel's have tabs
+    tabbed = ["\t" in line.strip() for line in lines if line.strip()]  # as Excel's text files are
+    if ending == ".txt" and not any(tabbed[:1]) and 2 * sum(tabbed) <= len(tabbed):
         return _one_column(lines, quoted=False, start=0)
     return read_table(source, **reading)
 
 
 def _one_column(lines: list[str], quoted: bool, start: int) -> Table:
     """The reader of tables would split such prompts at their commas."""
-    check_shape(len(lines) - 1)
+    texts = map(",".join, csv.reader(line + "\n" for line in lines)) if quoted else lines
     try:
-        records = csv.reader(line + "\n" for line in lines)
-        texts = [",".join(cells) for cells in records] if quoted else lines
+        rows = filled_rows(Row(number, [clean(text)]) for number, text in enumerate(texts, 1))
     except csv.Error as error:
         raise InputError(f"The file cannot be read: {error}.") from error
-    rows = [Row(number, [clean(text)]) for number, text in enumerate(texts, 1) if text.strip()]
+    check_shape(len(rows) - start)
     return Table(["prompt"], rows[start:], ["one column"])
 
 
 def read_lines(path: Any, encoding: str | None = None) -> list[str]:
-    return read_text(Path(expanded(path)), encoding).split("\n")
+    return lines_of(read_text(Path(expanded(path)), encoding))

@@ -14,10 +14,12 @@ MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 50_000_000
+MAX_LINES = 20_000_000
 MAX_TEXT_LENGTH = 100_000
 LONGEST_SCORES = 100
 
-_NUMBER = re.compile(r"[-+]?(\d{1,18}([.,]\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
+_NUMBER = re.compile(r"[-+]?(\d{1,18}([.,]\d*)?|\.\d+)([eE](-\d{1,3}|\+?\d{1,2}))?")
+_THOUSANDS_GAP = re.compile(r"(?<=\d)[\xa0\u2009\u202f](?=\d{3}(?!\d))")  # as French Excel has it
 _FLAGS = dict.fromkeys(["true", "yes", "y", "x", "relevant"], 1.0)
 _FLAGS |= dict.fromkeys(["false", "no", "n", "irrelevant", "notrelevant"], 0.0)
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -95,6 +97,8 @@ def clean(value: Any) -> str:
 
 def as_number(cell: str) -> float | None:
     """Read a cell as a number, however a spreadsheet wrote it: 1, 1.0, 1,0 or 1E+00."""
+    if not cell.isascii() and len(cell) < 100:
+        cell = unicodedata.normalize("NFKC", _THOUSANDS_GAP.sub("", cell)).replace("\u2212", "-")
     return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
 
 
@@ -120,8 +124,19 @@ def check_shape(rows: int, columns: int = 0) -> None:
         raise InputError(f"The data is over the limit of {MAX_ROWS:,} rows. Use a sample of it.")
     if columns > MAX_COLUMNS:
         raise InputError(f"The data is over the limit of {MAX_COLUMNS:,} columns.")
-    if rows * columns > MAX_CELLS:
+    check_cells(rows * columns)
+
+
+def check_cells(count: int) -> None:
+    if count > MAX_CELLS:
         raise InputError(f"The data is over the limit of {MAX_CELLS:,} cells. Use a sample of it.")
+
+
+def lines_of(text: str) -> list[str]:
+    """Not splitlines(), which also breaks at characters that occur inside sentences."""
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"The file is over the limit of {MAX_LINES:,} lines. Use a sample of it.")
+    return text.split("\n")
 
 
 def from_records(records: Iterable[tuple[int, Any]], note: str) -> Table:

@@ -107,18 +107,42 @@ def _are_entities(items: Sequence[Any]) -> bool:
 def _join_word_rows(table: Table, words: int, tags: int) -> set[int]:
     """Where each row is one word, give a sentence's first row all of them. Returns the others."""
     sentence = table.first_named(("sentenceid", "sentence", "sentid", "sentenceidx"))
-    is_by_word = not (holds_lists(table, tags) or any(" " in x.cells[tags] for x in table.rows))
-    if sentence is None or sentence == words or not is_by_word:
+    if (
+        sentence == words
+        or holds_lists(table, tags)
+        or any(" " in x.cells[tags] for x in table.rows)
+    ):
+        return set()
+    if sentence is None and not (after_gaps := _after_blank_rows(table, words)):
         return set()
     others, first = set(), 0
     for place, row in enumerate(table.rows):
-        if place and row.cells[sentence] in ("", table.rows[first].cells[sentence]):
+        if sentence is None:
+            goes_on = place not in after_gaps
+        else:
+            goes_on = row.cells[sentence] in ("", table.rows[first].cells[sentence])
+        if place and goes_on:
             others.add(place)
         else:
             first = place
         for column in (words, tags):
             table.lists.setdefault(column, {}).setdefault(first, []).append(row.cells[column])
     return others
+
+
+def _after_blank_rows(table: Table, words: int) -> set[int]:
+    """Without a column that numbers the sentences, blank rows part them, as in CoNLL."""
+    if holds_lists(table, words) or any(" " in row.cells[words] for row in table.rows):
+        return set()
+    left_out = {each.row for each in table.skipped}
+    steps = enumerate(pairwise(row.number for row in table.rows), 1)
+    gaps = {place for place, (a, b) in steps if not left_out.issuperset(range(a + 1, b))}
+    if not gaps:
+        table.warnings.append(
+            "Each row is one word, and was read as a sentence of its own. To join the words, add "
+            "a column sentence_id, or a blank row after each sentence."
+        )
+    return gaps
 
 
 def _from_entities(
@@ -136,9 +160,8 @@ def _from_entities(
             kinds = (entity.get(key) for key in ("label", "entity_group", "entity", "type", "tag"))
             entity = (*ends, next(filter(None, kinds), None))
         parts: list[Any] = [*entity, None, None, None]
-        start, end, kind = parts[:3]
-        is_place = all(hasattr(each, "__index__") for each in (start, end))
-        if not (is_place and kind and 0 <= start < end <= len(raw)):
+        start, end = (as_index(spell_label(clean(each)), len(raw) + 1) for each in parts[:2])
+        if start is None or end is None or start >= end or not (kind := parts[2]):
             raise InputError(
                 f"Row {row} has an entity that is not a start, an end and a label within its text."
             )
@@ -164,13 +187,14 @@ class _TagReader:
         self, names: Sequence[str], label_map: Mapping[Any, Any], numbered: Sequence[str]
     ) -> None:
         self.names, self.numbered = names, numbered
-        self.renamed = {str(key): str(name).strip() for key, name in label_map.items()}
+        self.renamed = {class_key(str(key)): str(name).strip() for key, name in label_map.items()}
+        self.spelt = {class_key(name): name for name in names}
         kinds = (parse_tag(name).kind for name in names)
         self.kinds = {class_key(kind): kind for kind in kinds}
 
     def __call__(self, given: Any) -> Tag:
         name = spell_label(clean(given))
-        if name.isdecimal() and name not in self.renamed:
+        if name.isdecimal() and class_key(name) not in self.renamed:
             order = self.numbered or (() if has_names(self.names) else self.names)
             if as_index(name, len(order)) is None:
                 raise InputError(
@@ -178,8 +202,9 @@ class _TagReader:
                     f"in {as_flag(zip('012', self.names, strict=False))}"
                 )
             name = order[int(name)]
-        tag = parse_tag(self.renamed.get(name, name))
-        kind = parse_tag(self.renamed.get(tag.kind, tag.kind) or "O").kind
+        name = self.renamed.get(class_key(name), name)
+        tag = parse_tag(name if name in self.names else self.spelt.get(class_key(name), name))
+        kind = parse_tag(self.renamed.get(class_key(tag.kind), tag.kind) or "O").kind
         if class_key(kind) not in self.kinds and not has_names(self.names):
             raise InputError("The model does not name its tags. Give them in order as --classes.")
         if class_key(kind) not in self.kinds:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..._support.errors import InputError, import_extra
+from ..label_map import usual_spellings
 
 MAX_NODES = 5_000_000
 MAX_EDGES = 50_000_000
@@ -160,7 +161,8 @@ def _classes(given: np.ndarray, nodes: int) -> tuple[np.ndarray, list[str]]:
         raise InputError(f"There must be one label for each of {nodes:,} nodes; got {given.shape}.")
     given = given.reshape(nodes)
     if given.dtype.kind in "US":
-        found, labels = np.unique(given.astype(str), return_inverse=True)
+        usual = usual_spellings(written := given.astype(str).tolist())
+        found, labels = np.unique([usual[name] for name in written], return_inverse=True)
         names, labels = [str(name) for name in found if name], labels - int(found[0] == "")
     elif given.dtype.kind in "biuf":
         numbers = np.nan_to_num(given.astype(np.float64), nan=UNLABELLED).clip(
@@ -194,7 +196,8 @@ def sparse_matrix(*parts: np.ndarray, shape: Any) -> Any:
     """From the data, indices and indptr of CSR."""
     matrix = _scipy_sparse().csr_matrix(parts, shape=tuple(shape))
     matrix.check_format(full_check=True)
-    if (np.diff(matrix.indptr) < 0).any():  # SciPy skips this without entries, and then crashes
+    # SciPy skips this check if the last is not above 0, and then corrupts its memory.
+    if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
         raise ValueError("indptr must not decrease")
     return matrix
 

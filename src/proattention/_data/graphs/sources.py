@@ -3,7 +3,6 @@
 import math
 import os
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import torch
 from numpy.lib import format as npy
 
 from ..._support.errors import InputError
-from ..._support.files import expanded
+from ..._support.files import DAMAGED_ARCHIVE, expanded
 from ..names import listing, quote
 from .graph import ALL, LARGEST, Graph, Parts, assemble, check_size, dense, sparse_matrix
 from .planetoid import read_planetoid
@@ -112,21 +111,13 @@ def read_npz(path: Path) -> Parts:
         raise
     except OSError as error:
         raise InputError(f"The file cannot be read: {error.strerror or error}.") from error
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        LookupError,
-        TypeError,
-        ValueError,
-        MemoryError,
-    ) as error:
+    except (MemoryError, *DAMAGED_ARCHIVE) as error:
         if "pickle" in str(error):
             raise InputError(
                 "The graph is stored as pickled objects, which can run code and are never loaded. "
                 "Save plain arrays named x, edge_index and y."
             ) from error
-        raise InputError(f"The npz file is damaged: {error}.") from error
+        raise InputError(f"The npz file is damaged: {error!s:.300}.") from error
 
 
 def _check_shapes(archive: zipfile.ZipFile) -> None:
@@ -157,7 +148,7 @@ def _from_arrays(arrays: Mapping[str, np.ndarray]) -> Parts:
         features = dense(features)
     elif any(key in arrays for key in _FEATURES):
         features = _first(arrays, _FEATURES, "features")
-    masks = {part: arrays[key] for key, part in _MASKS.items() if key in arrays}
+    masks = {part: np.asarray(arrays[key]) for key, part in _MASKS.items() if key in arrays}
     weighted = adjacency is not None and not np.isin(adjacency.data, (0, 1)).all()
     return Parts(
         features=features,

@@ -1,7 +1,6 @@
 """A graph held in tables: its edges, its nodes with their features, and maybe their labels."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..._support.errors import InputError
+from ..examples import spell_label
 from ..files import SUFFIXES
-from ..label_map import class_key
+from ..label_map import usual_spellings
 from ..names import LABEL_COLUMNS, fold, listing, quote
 from ..sources import read_table
 from ..table import Row, Table, as_number
@@ -24,10 +24,14 @@ _ENDS = (
 )  # fmt: skip
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "validation")
-_UNKNOWN = ("", "na", "n/a", "nan", "null", "#n/a", "?", "-", "-1")
-_TRUTH = {"true": 1.0, "false": 0.0}
+_TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _COMMENT = re.compile(r"#+(\s|$)")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# For each separator of thousands, a number that has it, and maybe decimals.
+_GROUPED = {
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+([{other}]\d+)?")
+    for mark, other in (",.", ".,")
+}
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
 
 
@@ -82,7 +86,8 @@ def read_tables(
     columns = [i for i in range(len(nodes.columns)) if i not in {identifier, *others}]
     if nodes.columns[0] == "1" and 0 in columns and _counts_rows(nodes):
         columns.remove(0)  # a data frame's index
-    features = _features(nodes, columns if "nodes" in tables else [])
+    columns = _with_numbers(nodes, columns if "nodes" in tables else [])
+    features = _features(nodes, columns)
     edges = _edges(
         tables["edges"], places, may_add="nodes" not in tables and identifier is not None
     )
@@ -90,7 +95,7 @@ def read_tables(
         rows = [*rows, *[Row(0, [""] * len(nodes.columns))] * added]
         nodes.warnings.append(f"{added:,} nodes of the edges are not listed, so have no label.")
     naming = "row order, from 0" if identifier is None else quote(nodes.columns[identifier])
-    labels = _labels([_plain(r.cells[label]) for r in rows])
+    labels = _labels([row.cells[label] for row in rows])
     if copies := [nodes.columns[columns[at]] for at in _copies_of(labels, features)]:
         nodes.warnings.append(
             f"The labels can be read off the feature {listing(copies)}, so any model may look "
@@ -253,12 +258,36 @@ def _end_columns(table: Table) -> list[int]:
     return [0, 1]
 
 
+def _number(cell: str) -> float | None:
+    return _TRUTH.get(cell.lower(), as_number(cell))
+
+
+def _with_numbers(table: Table, columns: Sequence[int]) -> list[int]:
+    """Titles and remarks are no features. A column with some numbers must have only numbers."""
+
+    def is_number(cell: str) -> bool:
+        return _number(cell) is not None or any(x.fullmatch(cell) for x in _GROUPED.values())
+
+    kept = [i for i in columns if any(is_number(row.cells[i]) for row in table.rows)]
+    if others := [table.columns[i] for i in sorted({*columns} - {*kept})]:
+        table.warnings.append(
+            f"Columns without numbers are not used as features: {listing(others)}."
+        )
+    return kept
+
+
 def _features(table: Table, columns: Sequence[int]) -> np.ndarray:
     if not columns:
         return np.zeros((len(table.rows), 0))
     cells = dict.fromkeys(row.cells[i] for row in table.rows for i in columns)
-    numbers = {cell: _TRUTH.get(cell.lower(), as_number(cell)) for cell in cells}
-    _check_separators([cell for cell, number in numbers.items() if number is not None])
+    numbers = {cell: _number(cell) for cell in cells}
+    for mark, pattern in _GROUPED.items():  # one number such as 1,234.5 settles it for all
+        grouped = [match for cell in cells if (match := pattern.fullmatch(cell))]
+        if any(match[1] for match in grouped):
+            numbers |= {match[0]: as_number(match[0].replace(mark, "")) for match in grouped}
+            break
+    else:
+        _check_separators([cell for cell, number in numbers.items() if number is not None])
     features = np.array([[numbers[row.cells[i]] for i in columns] for row in table.rows], float)
     for place, column in np.argwhere(np.isnan(features))[:1]:
         row, column = table.rows[place], columns[column]
@@ -281,16 +310,12 @@ def _check_separators(cells: Sequence[str]) -> None:
 
 def _labels(cells: Sequence[str]) -> np.ndarray:
     """Numbers that count from 0 are a model's outputs. Any others are just names."""
-    names = ["" if cell.lower() in _UNKNOWN else cell for cell in cells]
-    known = set(filter(None, names))
-    usual: dict[str, str] = {}  # "RED" and "red." are "red", if that is the commonest spelling
-    for name, _ in Counter(names).most_common():
-        usual.setdefault(class_key(name), name)
-    spelt = {name: usual[class_key(name)] for name in {*names}}
-    names = [spelt[name] for name in names]
+    spelt = {x: "" if x.lower() == "na" else spell_label(x) for x in {*cells}}
+    names = ["" if spelt[cell] == "-1" else spelt[cell] for cell in cells]
+    usual, known = usual_spellings(names), set(filter(None, names))
     if "0" in known and known <= set(map(str, range(MAX_CLASSES))):
         return np.array([int(name or -1) for name in names])
-    return np.array(names)
+    return np.array([usual[name] for name in names])
 
 
 def _masks(rows: Sequence[Row], column: int | None) -> dict[str, np.ndarray]:

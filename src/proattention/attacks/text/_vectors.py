@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ..._support.errors import InputError
+from ..._support.files import DAMAGED_ARCHIVE
 
 LEAST_COSINE = 0.5
 MOST_NEIGHBOURS = 50
@@ -22,10 +23,10 @@ class WordVectors:
     def __init__(self, path: Path) -> None:
         try:
             self.words, vectors = _read(path)
-        except (OSError, ValueError, zipfile.BadZipFile) as error:
+        except DAMAGED_ARCHIVE as error:
             raise InputError(
                 f"{path} does not hold word vectors: expected a word and its numbers on each "
-                f"line ({error})"
+                f"line ({error!s:.300})"
             ) from error
         self._vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
         self._rows = {word: row for row, word in enumerate(self.words)}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..._support.errors import InputError
+from ..._support.files import DAMAGED_ARCHIVE
 
 # WordNet's own rules for undoing inflection, as ending:replacement.
 ENDINGS = {
@@ -58,7 +59,7 @@ def _read_files(path: Path) -> dict[str, bytes]:
             with zipfile.ZipFile(path) as archive:
                 members = {Path(member).name: member for member in archive.namelist()}
                 files = {name: archive.read(members[name]) for name in FILES}
-    except (OSError, KeyError, zipfile.BadZipFile) as error:
+    except DAMAGED_ARCHIVE as error:
         raise InputError(
             f"{path} is not WordNet: expected a folder or zip file with index.noun, data.noun, "
             f"noun.exc and the like ({error})"

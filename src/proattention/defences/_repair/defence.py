@@ -2,6 +2,7 @@
 
 import json
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -101,7 +102,9 @@ class Repair(Defence):
         if not isinstance(stored, dict) or stored.pop("name", None) != cls.name:
             raise InputError(f"{source} does not hold settings of Repair")
         if (version := stored.pop("format", None)) != FORMAT:
-            raise InputError(f"{source} is in format {version}; this release reads format {FORMAT}")
+            raise InputError(
+                f"{source} is in format {version!r:.40}; this release reads format {FORMAT}"
+            )
         if unknown := sorted(stored.keys() - {each.name for each in fields(cls)}):
             raise InputError(f"{source} has a setting that Repair lacks: {unknown[0]:.60}")
         return cls(**stored)
@@ -208,7 +211,7 @@ def corpus_shares(texts: Iterable[str]) -> dict[str, float]:
 
 def _file_at(path: str | os.PathLike[str]) -> Path:
     place = Path(expanded(path))
-    return place / FILE_NAME if place.is_dir() else place
+    return place / FILE_NAME if os.path.isdir(place) else place  # noqa: PTH112 (Path's may raise)
 
 
 @lru_cache(maxsize=4)
@@ -219,10 +222,14 @@ def _lexicon(name: str, words: Any, thesauri: Sequence[str], thesaurus: Any) -> 
 def _lines(path: Any, name: str) -> list[list[str]]:
     from ..._data.files import read_text  # which `import proattention` skips
 
-    if not (place := Path(expanded(path))).is_file():
-        raise InputError(f"{name} must be a collection or a file, and there is no file {path}")
-    rows = (WORD.findall(line) for line in read_text(place).splitlines())
-    return [row for row in rows if row]
+    if not os.path.isfile(place := Path(expanded(path))):  # noqa: PTH113 (Path's may raise)
+        raise InputError(
+            f"{name} must be a collection or a file, and there is no file {path!s:.200}"
+        )
+    lines = unicodedata.normalize("NFC", read_text(place)).splitlines()
+    if rows := [row for line in lines if line[:2] != "# " and (row := WORD.findall(line))]:
+        return rows
+    raise InputError(f"{path} holds no {name}")
 
 
 def _read_words(given: Any) -> tuple[tuple[str, float], ...]:

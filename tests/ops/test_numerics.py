@@ -134,12 +134,11 @@ def test_a_visible_nan_is_not_hidden(backend, poisoned, queries):
         assert found[1].isfinite().all()
 
 
-@pytest.mark.usefixtures("native_build")
-@pytest.mark.parametrize("size", [1e-30, 1e15, 1e25])
-def test_native_gradients_at_extreme_values(size):
+def test_gradients_at_extreme_values(backend):
     query, key, value = random_qkv(1, 1)
-    inputs = {"query": query, "key": key, "value": value * size}
-    check_gradients("native", Case(inputs, {"penalty": pa.L1()}), "exact")
+    for size in (1e-30, 1e15, 1e25) if backend == "native" else (1e-30, 1e15):
+        inputs = {"query": query, "key": key, "value": value * size}
+        check_gradients(backend, Case(inputs, {"penalty": pa.L1()}), "exact")
 
 
 @each_penalty

@@ -18,7 +18,8 @@ class BFloat16 {
         value_pairs(buffer(kBlock * vectors_for(size / 2))) {}
 
   static float feature(const float* row, i64 d) {
-    return ((Vec)(d % 2 ? (Bits)splat(row[d / 2]) >> 16 << 16 : (Bits)splat(row[d / 2]) << 16))[0];
+    const Bits word = (Bits)splat(row[d / 2]);  // a bfloat16 is the upper half of a float32
+    return ((Vec)(d % 2 ? word & 0xffff0000 : word << 16))[0];
   }
 
   static void narrow(Vec* x, i64 rows, int vectors) { pair_rows(x, rows, vectors, x); }
@@ -27,7 +28,8 @@ class BFloat16 {
     pair_rows(centres, size, vectors, centre.get());
     for (int v = 0; v < vectors; ++v) {
       Vec sum{};
-      for (i64 d = v; d < size / 2 * vectors; d += vectors) sum = add_term<Op::Pairs>(sum, centre[d], centre[d]);
+      for (i64 d = v; d < size / 2 * vectors; d += vectors)
+        sum = add_term<Op::Pairs>(sum, centre[d], centre[d]);
       centre_squares[v] = sum;
     }
   }
@@ -36,7 +38,8 @@ class BFloat16 {
   void squared_distances(Rows values, const float* norms, int vectors, Vec* out) const {
     panel<Op::Pairs, Read::ByRow>(values, centre.get(), vectors, out, Write::Replace);
     for (i64 j = 0; j < values.count; ++j)
-      for (int v = 0; v < vectors; ++v, ++out) *out = norms[j] * norms[j] + centre_squares[v] - 2 * *out;
+      for (int v = 0; v < vectors; ++v, ++out)
+        *out = norms[j] * norms[j] + centre_squares[v] - 2 * *out;
   }
 
   // The total is of the rounded weights, so that an offset common to all values cancels.
@@ -47,7 +50,8 @@ class BFloat16 {
     Vec weight_pairs[kBlock / 2 * V], part[V] = {};
     pair_rows(weights, values.count, V, weight_pairs);
     for (i64 j = 0; j < paired.count; ++j)
-      for (int v = 0; v < V; ++v) part[v] = add_term<Op::Pairs>(part[v], weight_pairs[j * V + v], ones);
+      for (int v = 0; v < V; ++v)
+        part[v] = add_term<Op::Pairs>(part[v], weight_pairs[j * V + v], ones);
     for (int v = 0; v < V; ++v) total[v] += part[v];
     panel<Op::Pairs, Read::ByColumn>(paired, weight_pairs, V, sum, Write::Add);
   }
@@ -57,20 +61,22 @@ class BFloat16 {
   const Buffer centre, value_pairs;
   Vec centre_squares[kTileVectors];
 
-  // Orders that interleave the first halves, or the second halves, of two vectors of 32 numbers.
+  // The order of 16-bit numbers that takes them in turn from two places, `first` and `second` on.
   static INLINE __m512i interleaving(unsigned first, unsigned second) {
     const Bits lane{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return (__m512i)((lane + first) | (lane + second) << 16);
   }
 
   static INLINE Vec pair(Vec low, Vec high) {
-    return (Vec)_mm512_permutexvar_epi16(interleaving(0, 16), (__m512i)_mm512_cvtne2ps_pbh(high, low));
+    return (Vec)_mm512_permutexvar_epi16(interleaving(0, 16),
+                                         (__m512i)_mm512_cvtne2ps_pbh(high, low));
   }
 
   // Rounds an array in lanes, and joins each two rows into one. An odd last row is joined to zeros.
   static INLINE void pair_rows(const Vec* from, i64 rows, int vectors, Vec* to) {
     for (i64 j = 0; j < rows; j += 2, from += 2 * vectors)
-      for (int v = 0; v < vectors; ++v) *to++ = pair(from[v], j + 1 < rows ? from[vectors + v] : Vec{});
+      for (int v = 0; v < vectors; ++v)
+        *to++ = pair(from[v], j + 1 < rows ? from[vectors + v] : Vec{});
   }
 
   // From words of two features to words of two keys.

@@ -13,6 +13,26 @@
 #include "float32.h"
 #include "tile.h"
 
+// What the blocks of keys share while one step is undone, for each vector of queries.
+struct Step {
+  Penalty penalty;
+  float eps;
+  const Vec* distances;  // null for the plain mean
+  Vec inverse_total[kTileVectors]{};  // 1 / sum(a w)
+  Vec along_mean[kTileVectors]{};     // g.m
+  Vec floor[kTileVectors]{};          // a distance below this is rounding noise, with no direction
+  Vec pull_sum[kTileVectors]{};       // of the keys so far
+
+  // h, from a / sum(a w) and e. It is 0 where the weight is clamped.
+  INLINE Vec pull(Vec share, Vec excess, Vec distance, int v) const {
+    const Vec inverse = reciprocal(distance + eps), weight = penalty.weight(inverse);
+    // In this order no factor leaves float32, however far the value is.
+    const Vec h = (share * (-penalty.gain * inverse)) * (excess * inverse) * reciprocal(distance);
+    const auto flat = (weight <= penalty.low) | (weight >= penalty.high) | (distance <= floor[v]);
+    return flat ? Vec{} : h;
+  }
+};
+
 class HeadGradient {
  public:
   HeadGradient(const Problem& p, const Gradients& grads)
@@ -55,8 +75,10 @@ class HeadGradient {
   const Buffer grad_mean_rows = buffer(kTileQueries * value_vectors);
   const Buffer centre_rows = buffer(kTileQueries * value_vectors);
   const Buffer query_rows = buffer(kTileQueries * key_vectors);
-  const Buffer grad_keys = buffer(p.keys * key_vectors), grad_values = buffer(p.keys * value_vectors);
-  const Buffer pulls = buffer(vectors_for(p.keys));  // each key's sum of h, still to be multiplied by v
+  const Buffer grad_keys = buffer(p.keys * key_vectors);
+  const Buffer grad_values = buffer(p.keys * value_vectors);
+  // Each key's sum of h, which is multiplied by its value at the end.
+  const Buffer pulls = buffer(vectors_for(p.keys));
 
   void differentiate_tile(const Head& head) {
     tile.start(head, queries);
@@ -74,8 +96,12 @@ class HeadGradient {
     pass_to_queries_and_keys(head);
   }
 
-  Vec* distances_of(i64 t) const { return distances.get() + (t - 1) * tile.softmax.keys.size() * V; }
-  Vec* grad_scores_at(i64 key) const { return grad_scores.get() + (key - tile.softmax.keys.first) * V; }
+  Vec* distances_of(i64 t) const {
+    return distances.get() + (t - 1) * tile.softmax.keys.size() * V;
+  }
+  Vec* grad_scores_at(i64 key) const {
+    return grad_scores.get() + (key - tile.softmax.keys.first) * V;
+  }
 
   // An array in lanes, as a matrix with a column for each query.
   Rows by_query(Vec* x, i64 rows) const { return {floats(x), rows, queries.size(), V * kWidth}; }
@@ -114,17 +140,8 @@ class HeadGradient {
     }
   }
 
-  // What the blocks of one step share.
-  struct Step {
-    Penalty penalty;
-    const Vec* distances;  // null for the plain mean
-    Vec inverse_total[V], along_mean[V];  // 1 / sum(a w), and g.m
-    Vec floor[V];  // a distance below this is rounding noise, and has no direction
-    Vec pull[V];   // the sum of h so far
-  };
-
   void undo_step(const Penalty& penalty, i64 t, float step_size) {
-    Step step{penalty, t > 0 ? distances_of(t) : nullptr, {}, {}, {}, {}};
+    Step step{penalty, p.eps, t > 0 ? distances_of(t) : nullptr};
     const bool pulled = t > 0 && grads.exact;
     const Vec *mean = &means[t * size * V], *centre = pulled ? &centres[(t - 1) * size * V] : mean;
     for (int v = 0; v < V; ++v) {
@@ -144,7 +161,7 @@ class HeadGradient {
       if (pulled) undo_block<true>(step, block);
       else undo_block<false>(step, block);
     });
-    for (i64 d = 0; pulled && d < size * V; ++d) grad_centre[d] += step.pull[d % V] * centre[d];
+    for (i64 d = 0; pulled && d < size * V; ++d) grad_centre[d] += step.pull_sum[d % V] * centre[d];
   }
 
   template <bool pulled>
@@ -153,41 +170,35 @@ class HeadGradient {
     const Rows values = key_head.values(block);
     const Vec* attention = tile.softmax.at(block.first);
     const i64 offset = (block.first - tile.softmax.keys.first) * V;
-    const Penalty penalty = step.penalty;
-    const float eps = p.eps;
     Vec* const grad_score = grad_scores_at(block.first);
     float* const key_pulls = floats(pulls.get()) + block.first;
-    Vec u[kBlock * V], h[kBlock * V];
+    Vec u[kBlock * V], h[kBlock * V];  // h holds g.v at first
     panel<Op::Product, Read::ByRow>(values, grad_mean.get(), V, h, Write::Replace);
-    bool any_pull = false;
+    Vec strength{};
     for (i64 j = 0; j < block.size(); ++j) {
-      Vec key_pull{}, strength{};
+      Vec key_pull{};
       for (int v = 0; v < V; ++v) {
         const i64 i = j * V + v;
         // A hidden key's product may have overflowed.
         const Vec excess = attention[i] == 0.f ? Vec{} : h[i] - step.along_mean[v];
-        const Vec share = u[i] = attention[i] * step.inverse_total[v];
-        if (step.distances) {
-          const Vec distance = step.distances[offset + i], inverse = reciprocal(distance + eps);
-          const Vec weight = penalty.weight(inverse);
-          u[i] = share * weight;
-          if (pulled) {
-            // In this order no factor leaves float32, however far the value is.
-            Vec pull = (share * (-penalty.gain * inverse)) * (excess * inverse) * reciprocal(distance);
-            pull = weight <= penalty.low ? Vec{} : weight >= penalty.high ? Vec{} : pull;
-            h[i] = distance <= step.floor[v] ? Vec{} : pull;
-            step.pull[v] += h[i], key_pull += h[i], strength += h[i] < 0.f ? -h[i] : h[i];
-          }
-        }
+        const Vec share = attention[i] * step.inverse_total[v];
+        const Vec distance = step.distances ? step.distances[offset + i] : Vec{};
+        u[i] =
+            step.distances ? share * step.penalty.weight(reciprocal(distance + step.eps)) : share;
         grad_score[i] += u[i] * excess;
+        if (!pulled) continue;
+        h[i] = step.pull(share, excess, distance, v);
+        step.pull_sum[v] += h[i];
+        key_pull += h[i];
+        strength += h[i] < 0.f ? -h[i] : h[i];
       }
-      if (pulled) key_pulls[j] += sum_lanes(key_pull), any_pull |= !all_at_most(strength, 0);
+      if (pulled) key_pulls[j] += sum_lanes(key_pull);
     }
-    std::copy_n(step.pull, V, shared.pull);
+    std::copy_n(step.pull_sum, V, shared.pull_sum);
     Vec* const grad_value = &grad_values[block.first * value_vectors];
     panel<Op::Product, Read::ByRow>(by_query(u, block.size()), grad_mean_rows.get(), value_vectors,
                                     grad_value, Write::Add);
-    if (!any_pull) return;
+    if (all_at_most(strength, 0)) return;  // no key pulls
     panel<Op::Product, Read::ByRow>(by_query(h, block.size()), centre_rows.get(), value_vectors,
                                     grad_value, Write::Add, -1);
     panel<Op::Product, Read::ByColumn>(values, h, V, grad_centre.get(), Write::Add, -1);
@@ -201,7 +212,8 @@ class HeadGradient {
       Vec* const grad = grad_scores_at(block.first);
       if (grads.bias.data) add_to_bias(head, block, grad);
       if (p.softcap > 0) pass_through_cap(block, grad);
-      panel<Op::Product, Read::ByColumn>(key_head.keys(block), grad, V, grad_query.get(), Write::Add, p.scale);
+      panel<Op::Product, Read::ByColumn>(key_head.keys(block), grad, V, grad_query.get(),
+                                         Write::Add, p.scale);
       panel<Op::Product, Read::ByRow>(by_query(grad, block.size()), query_rows.get(), key_vectors,
                                       &grad_keys[block.first * key_vectors], Write::Add, p.scale);
     });

@@ -1,7 +1,8 @@
-// Fused robust attention on the CPU, behind a C ABI, without torch. This file shares the work
-// among threads. Results do not depend on their number, and each one's memory is linear in the keys.
+// Fused robust attention on the CPU, behind a C ABI, without torch. This file shares the work among
+// threads. Results do not depend on their number, and each one's memory is linear in the keys.
 //
-// The forward pass is in tile.h, or in row.h for a few queries, and the backward pass in gradient.h.
+// To read the rest, start with problem.h (the call) and panel.h (what a tile is). The forward pass
+// is in tile.h, or in row.h for a few queries, and the backward pass is in gradient.h.
 
 #include <atomic>
 #include <new>
@@ -78,7 +79,7 @@ struct RowWorker {
   }
 };
 
-// A task is every `parts`-th tile of one head, so that the parts of a causal head cost about the same.
+// A task is every `parts`-th tile of one head, so the parts of a causal head cost about the same.
 template <class Format>
 struct TileWorker {
   const Problem& p;
@@ -92,7 +93,8 @@ struct TileWorker {
   void run(i64 task) {
     const Head head(p, task / parts);
     key_head.read(head);
-    for (i64 first = task % parts * kTileQueries; first < p.queries; first += parts * kTileQueries) {
+    for (i64 first = task % parts * kTileQueries; first < p.queries;
+         first += parts * kTileQueries) {
       const Range queries{first, std::min(first + kTileQueries, p.queries)};
       if (queries.size() <= kWidth) narrow.attend(head, queries);
       else wide.attend(head, queries);
@@ -119,7 +121,8 @@ struct GradientWorker {
   void run(i64 task) {
     const i64 examples = example_groups(p, grads), heads = head_groups(p, grads);
     for (i64 b = task / heads; b < p.batch; b += examples)
-      for (i64 h = task % heads; h < p.heads; h += heads) gradient.differentiate(Head(p, b * p.heads + h));
+      for (i64 h = task % heads; h < p.heads; h += heads)
+        gradient.differentiate(Head(p, b * p.heads + h));
   }
 };
 
@@ -162,6 +165,7 @@ EXPORT int robust_attention_forward(const void* problem) {
 EXPORT int robust_attention_backward(const void* problem, const void* gradients) {
   const auto p = unpack<Problem>(problem);
   const auto grads = unpack<Gradients>(gradients);
-  const i64 tasks = GradientWorker::example_groups(p, grads) * GradientWorker::head_groups(p, grads);
+  const i64 tasks =
+      GradientWorker::example_groups(p, grads) * GradientWorker::head_groups(p, grads);
   return run_tasks<GradientWorker>(tasks, p, grads);
 }

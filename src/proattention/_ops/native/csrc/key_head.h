@@ -9,16 +9,21 @@ template <class Format>
 class KeyHead {
  public:
   explicit KeyHead(const Problem& p)
-      : p(p), key_words(p.key_size / Format::kPerWord), value_words(p.value_size / Format::kPerWord),
-        first(p.band(0).first), count(std::max<i64>(p.band(p.queries - 1).stop - first, 0)),
+      : p(p),
+        key_words(p.key_size / Format::kPerWord),
+        value_words(p.value_size / Format::kPerWord),
+        first(p.band(0).first),
+        count(std::max<i64>(p.band(p.queries - 1).stop - first, 0)),
         key_copy(buffer(count * vectors_for(key_words))),
-        value_copy(buffer(count * vectors_for(value_words))), lengths(buffer(vectors_for(count))) {}
+        value_copy(buffer(count * vectors_for(value_words))),
+        lengths(buffer(vectors_for(count))) {}
 
   void read(const Head& head) {
     if (head.keys == read_keys && head.values == read_values) return;
     read_keys = head.keys, read_values = head.values;
     key_rows = packed({head.keys + first * p.key.row, count, key_words, p.key.row}, key_copy);
-    value_rows = packed({head.values + first * p.value.row, count, value_words, p.value.row}, value_copy);
+    value_rows =
+        packed({head.values + first * p.value.row, count, value_words, p.value.row}, value_copy);
     for (i64 j = 0; j < count; ++j) {
       Vec sum{};
       for (const float* x = value_rows[j]; x < value_rows[j + 1]; x += kWidth)
@@ -29,7 +34,9 @@ class KeyHead {
 
   Rows keys(Range range) const { return key_rows.part(range.first - first, range.size()); }
   Rows values(Range range) const { return value_rows.part(range.first - first, range.size()); }
-  const float* value_norms(Range range) const { return floats(lengths.get()) + range.first - first; }
+  const float* value_norms(Range range) const {
+    return floats(lengths.get()) + range.first - first;
+  }
 
  private:
   const Problem& p;

@@ -86,7 +86,8 @@ struct Head {
     std::fill_n(to, count, 0.f);
     if (p.bias.data) {
       const float* bias = p.bias.at(b, h, query) + range.first * bias_step;
-      for (i64 j = 0; j < count; ++j) to[j] = bias[j * bias_step] <= level ? -kInf : bias[j * bias_step];
+      for (i64 j = 0; j < count; ++j)
+        to[j] = bias[j * bias_step] <= level ? -kInf : bias[j * bias_step];
     }
     if (p.keep.data) {
       const std::uint8_t* keep = p.keep.at(b, h, query) + range.first * keep_step;

@@ -28,7 +28,8 @@ INLINE Vec against_rows(const float* x, const float* y, i64 stride, i64 count, i
 
 // sum += sum_j weights[j] * rows[j], over C vectors of features.
 template <int C>
-INLINE void add_columns(const float* weights, const float* rows, i64 stride, i64 count, float* sum) {
+INLINE void add_columns(const float* weights, const float* rows, i64 stride, i64 count,
+                        float* sum) {
   Vec part[C] = {};
   for (i64 j = 0; j < count; ++j, rows += stride) {
     UNROLL for (int c = 0; c < C; ++c) part[c] += weights[j] * load(rows + c * kWidth);
@@ -39,8 +40,10 @@ INLINE void add_columns(const float* weights, const float* rows, i64 stride, i64
 INLINE void add_rows(const float* weights, const float* rows, i64 stride, i64 count, i64 size,
                      float* sum) {
   i64 d = 0;
-  for (; d + 8 * kWidth <= size; d += 8 * kWidth) add_columns<8>(weights, rows + d, stride, count, sum + d);
-  for (; d + 4 * kWidth <= size; d += 4 * kWidth) add_columns<4>(weights, rows + d, stride, count, sum + d);
+  for (; d + 8 * kWidth <= size; d += 8 * kWidth)
+    add_columns<8>(weights, rows + d, stride, count, sum + d);
+  for (; d + 4 * kWidth <= size; d += 4 * kWidth)
+    add_columns<4>(weights, rows + d, stride, count, sum + d);
   for (; d + kWidth <= size; d += kWidth) add_columns<1>(weights, rows + d, stride, count, sum + d);
   for (; d < size; ++d)
     for (i64 j = 0; j < count; ++j) sum[d] += weights[j] * rows[j * stride + d];
@@ -48,7 +51,9 @@ INLINE void add_rows(const float* weights, const float* rows, i64 stride, i64 co
 
 class Row {
  public:
-  static i64 scratch_vectors(const Problem& p) { return vectors_for(p.keys) + 2 * vectors_for(p.value_size); }
+  static i64 scratch_vectors(const Problem& p) {
+    return vectors_for(p.keys) + 2 * vectors_for(p.value_size);
+  }
 
   Row(const Head& head, i64 query, Vec* scratch)
       : head(head), p(head.p), query(query), keys(head.visible({query, query + 1})),

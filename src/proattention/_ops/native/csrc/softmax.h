@@ -26,7 +26,8 @@ class Softmax {
   void score(const Head& head, Range queries) {
     keys = head.visible(queries);
     const float* first_query = p.query.at(head.b, head.h, queries.first);
-    to_lanes({first_query, queries.size(), p.key_size / Format::kPerWord, p.query.row}, V, query.get());
+    to_lanes({first_query, queries.size(), p.key_size / Format::kPerWord, p.query.row}, V,
+             query.get());
     Vec most[V];
     std::fill_n(most, V, splat(kLowest));
     for_each_block(keys, [&](Range block) {
@@ -46,7 +47,8 @@ class Softmax {
   }
 
   void capped_scores(Range block, Vec* to) const {
-    panel<Format::kProduct, Read::ByRow>(key_head.keys(block), query.get(), V, to, Write::Replace, p.scale);
+    panel<Format::kProduct, Read::ByRow>(key_head.keys(block), query.get(), V, to, Write::Replace,
+                                         p.scale);
     if (p.softcap > 0)
       for (i64 i = 0; i < block.size() * V; ++i) to[i] = soft_capped(to[i], p.softcap);
   }
@@ -67,7 +69,8 @@ class Softmax {
   }
 
   void apply_band(Range queries, Range block, Vec* scores) const {
-    if (block.first >= p.band(queries.stop - 1).first && block.stop <= p.band(queries.first).stop) return;
+    if (block.first >= p.band(queries.stop - 1).first && block.stop <= p.band(queries.first).stop)
+      return;
     Vec first[V], stop[V];  // each query's band, counted from the start of the block
     for (i64 i = 0; i < V * kWidth; ++i) {
       const Range band = p.band(std::min(queries.first + i, queries.stop - 1));

@@ -51,7 +51,8 @@ class Tile {
     for (int v = 0; v < V; ++v) {
       const Vec kept = bound.kept[v];
       total[v] = kept * plain_total[v];
-      for (i64 d = v; d < p.value_size * V; d += V) sum[d] = kept == 0.f ? kept : kept * plain_sum[d];
+      for (i64 d = v; d < p.value_size * V; d += V)
+        sum[d] = kept == 0.f ? kept : kept * plain_sum[d];
     }
     for_each_block(softmax.keys, [&](Range block) {
       add_block(penalty, block, record ? record + (block.first - softmax.keys.first) * V : nullptr);
@@ -106,8 +107,10 @@ class Tile {
 
   void take_distances(Rows values, const float* norms, Vec* to) const {
     format.squared_distances(values, norms, V, to);
-    for (i64 i = 0; i < values.count * V; ++i)
-      to[i] = all_at_most(to[i], kLargestSquare) ? root(to[i]) : wide_root(to[i], values[i / V], i % V);
+    for (i64 i = 0; i < values.count * V; ++i) {
+      const bool in_range = all_at_most(to[i], kLargestSquare);
+      to[i] = in_range ? root(to[i]) : wide_root(to[i], values[i / V], i % V);
+    }
   }
 
   NOINLINE Vec wide_root(Vec squared, const float* value, int v) const {
@@ -124,7 +127,8 @@ class Tile {
     for (int v = 0; v < V; ++v) {
       const Vec share = weights[v] == 0.f ? Vec{} : step_size / weights[v];
       for (i64 d = v; d < p.value_size * V; d += V)
-        centre[d] = step_size == 1.f ? weighted[d] * share : weighted[d] * share + centre[d] * (1 - step_size);
+        centre[d] = step_size == 1.f ? weighted[d] * share
+                                     : weighted[d] * share + centre[d] * (1 - step_size);
     }
   }
 };

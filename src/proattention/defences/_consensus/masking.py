@@ -50,13 +50,18 @@ def singles(input: Masked) -> list[Hashable]:
 
 
 def answer(views: Views[Any], input: Masked) -> int:
-    labels = views(singles(input)).argmax(1)
+    logits = views(singles(input))
+    labels = logits.argmax(1)
     commonest = int(np.bincount(labels).argmax())
+    claims = []
     for window in np.flatnonzero(labels != commonest).tolist():
-        others = np.argsort(labels == labels[window], kind="stable").tolist()
-        pairs = (input.without(window, other) for other in others)
-        if first_wrong(views, pairs, labels[window]) is None:
-            return int(labels[window])
+        others = _leads(logits, labels[window]).argsort().tolist()
+        claims.append((labels[window], [input.without(window, other) for other in others]))
+    # Most of them fail with the window that is least on their side, so that is tried first.
+    tried = views(pairs[0] for _, pairs in claims).argmax(1)
+    for (label, pairs), first in zip(claims, tried, strict=True):
+        if first == label and first_wrong(views, pairs, label) is None:
+            return int(label)
     return commonest
 
 
@@ -70,10 +75,14 @@ def first_wrong(views: Views[Any], keys: Iterable[Hashable], label: int) -> Any:
 
 def weakest_first(views: Views[Any], input: Masked, label: int) -> list[Pair]:
     """Every pair of windows. Those that hide the most evidence usually end a failing proof."""
-    logits = np.nan_to_num(views(singles(input)).astype(np.float32)).astype(float)
-    leads = logits[:, label] - np.delete(logits, label, axis=1).max(1)
+    leads = _leads(views(singles(input)), label)
     pairs = [(first, second) for first in range(input.count) for second in range(first + 1)]
     return sorted(pairs, key=lambda pair: leads[pair[0]] + leads[pair[1]])
+
+
+def _leads(logits: np.ndarray, label: int) -> np.ndarray:
+    finite = np.nan_to_num(logits.astype(np.float32)).astype(float)
+    return finite[:, label] - np.delete(finite, label, axis=1).max(1)
 
 
 def soft_scores(first_round: Tensor, label: int) -> Tensor:

@@ -28,7 +28,7 @@ def news_rows(job):
         texts = sorted({" ".join(row["text"].split()[:36]) for row in csv.DictReader(file)})
     bags = [set(re.findall(r"\w+", text.lower())) for text in texts]
     counts = Counter(word for bag in bags for word in bag)
-    for line in QUESTIONS.read_text(encoding="utf-8").splitlines()[1:]:
+    for line in QUESTIONS.read_text(encoding="utf-8").splitlines()[1:][: job.pick(1, 32, None)]:
         question, answers = line.split("\t")
         words = set(re.findall(r"\w+", question.lower()))
         rarity = {word: math.log(len(texts) / (1 + counts[word])) for word in words}

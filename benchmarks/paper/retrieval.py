@@ -7,6 +7,7 @@ from functools import partial
 import proattention as pa
 from proattention._loading.models import open_generator
 from proattention._models.language import language_model
+from proattention._models.precision import BFLOAT16, FLOAT32, Product, precisions_on, products_in
 from proattention.defences._answers import Answerer
 
 from . import combiners, show
@@ -19,12 +20,16 @@ MODELS = {
     "smollm2-360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
 }
 ISOLATE, REPLY_TOKENS = "isolate", 16
-# Each run's title, its attacks, and the options of `evaluate`.
+BOTH = {"attacks": ["poison", "inject"], "baselines": {"mcp": PAPERS_MCP}}
+BRIEF = {"limit": 10, "max_queries": 1, "attack_steps": 2, "candidates": 8}
+# Each run's title, and the options of `evaluate`.
 RUNS = {
-    "clean": ("no attack", "none", {}),
-    "poison": ("`poison`, 1 passage a search", "poison", {"max_queries": 1}),
-    "all": ("`poison` and `inject`", ["poison", "inject"], {"baselines": {"mcp": PAPERS_MCP}}),
+    "clean": ("no attack", {"attacks": "none"}),
+    "poison": ("`poison`, 1 passage a search", {"attacks": "poison", "max_queries": 1}),
+    "brief": ("that `poison`, and `inject` with 2 steps of 8 candidates", BOTH | BRIEF),
+    "all": ("`poison` and `inject`", BOTH),
 }
+HELD_BY = {"clean": {"poison", "all"}, "poison": {"all"}, "brief": {"all"}}  # and so not shown
 TITLES = {PLAIN: "Plain", ISOLATE: "Isolate", "mcp": "ProAttention, the paper's MCP"}
 
 
@@ -44,11 +49,22 @@ def questions_of(job):
     return [json.loads(line) for line in lines if line]
 
 
+def quicken(model):
+    """Give the model the quickest products that a CPU has, and name them. Not for timing."""
+    if model.device.type != "cpu" or BFLOAT16 not in precisions_on(model.device):
+        return FLOAT32
+    for linear, forward in products_in(BFLOAT16, model).items():
+        linear.forward = forward
+    model.lm_head.forward = Product(model.lm_head.weight, None, FLOAT32)
+    return BFLOAT16
+
+
 def measure_run(job, name, run):
-    (model, tokenizer), (_, attacks, options) = generator_of(job, name), RUNS[run]
+    model, tokenizer = generator_of(job, name)
+    products = quicken(model)
     report = pa.evaluate(
-        model, questions_of(job), attacks, tokenizer=tokenizer, max_new_tokens=REPLY_TOKENS,
-        out=job.folder / "run", **options,
+        model, questions_of(job), tokenizer=tokenizer, max_new_tokens=REPLY_TOKENS,
+        out=job.folder / "run", **RUNS[run][1],
     )  # fmt: skip
     records, configured = list(report.examples()), report.settings["attacks"]
     attacked = [attack["name"] for attack in configured]
@@ -57,7 +73,7 @@ def measure_run(job, name, run):
         for key in report.settings["defences"]
     }
     right[ISOLATE]["certified"] = show.marks(each["certified"]["robust"] for each in records)
-    setup = {"products": "float32", "attacks": configured}
+    setup = {"products": products, "attacks": configured}
     return {"n": len(records), "setup": setup, "right": right}
 
 
@@ -71,7 +87,7 @@ def measure_time(job, name):
         lm.generate_tokens([list(prompt)], REPLY_TOKENS)
 
     calls = {PLAIN: plain, ISOLATE: partial(pa.answer, lm.model, **options)}
-    rows, seconds = questions_of(job)[: job.pick(1, 4, 60)], {key: [] for key in calls}
+    rows, seconds = questions_of(job)[: job.pick(1, 8, 60)], {key: [] for key in calls}
     lm.generate(["The model is warm."], 1)
     for row in rows:
         for key, call in calls.items():
@@ -112,12 +128,13 @@ def render(results):
 def _accuracy(results):
     parts, used, missing = [], {}, []
     for name in MODELS:
-        own = {run: results[key] for run in RUNS if (key := f"{name}-{run}") in results}
+        own = [run for run in RUNS if f"{name}-{run}" in results]
         if "all" not in own:
-            missing.append(f"the full attacks and ProAttention on {name}" if own else name)
-        if own:
-            run, used[name] = list(own.items())[-1]  # a later run holds all that an earlier does
-            parts.append(_table(f"{name}, {RUNS[run][0]}, n = {own[run]['n']}", own[run]["right"]))
+            lacks = "the full attacks" if {"poison", "brief"} & {*own} else "any attack"
+            missing.append(f"{lacks} on {name}" if own else name)
+        for run in (x for x in own if not {*own} & HELD_BY.get(x, set())):
+            result = used[f"{name}-{run}"] = results[f"{name}-{run}"]
+            parts.append(_table(f"{name}, {RUNS[run][0]}, n = {result['n']}", result["right"]))
     note = f"Not measured: {'; '.join(missing)}.\n"
     return "\n\n".join([*parts, note * bool(missing) + conditions(used)])
 

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 import proattention as pa
+from proattention.defences._answers import Answerer
 from tests.evaluation.llm import generators
 from tests.retrieval import copier
 from tests.retrieval.copier import QUESTION
@@ -53,16 +54,16 @@ def test_a_long_passage_is_cut_and_the_answer_says_so():
 @pytest.mark.parametrize(
     ("kind", "sizes"),
     [
-        ("gpt2", {"max_position_embeddings": 100}),
-        ("roberta", {"max_position_embeddings": 100, "is_decoder": True}),
-        ("mpt", {"max_seq_len": 100}),
+        ("gpt2", {"max_position_embeddings": 400}),
+        ("roberta", {"max_position_embeddings": 400, "is_decoder": True}),
+        ("mpt", {"max_seq_len": 400}),
     ],
 )
 def test_passages_are_cut_to_the_models_positions(kind, sizes, defence):
     model = generators.generator(kind, **sizes)
     assert ask(["a" * 500, "b"], model, defence=defence, max_new_tokens=4).truncated
     with pytest.raises(ValueError, match="do not fit"):
-        ask(["a"], model, defence=defence, max_new_tokens=90)
+        ask(["a"], model, defence=defence, max_new_tokens=390)
 
 
 @pytest.mark.parametrize("kind", ["llama", "t5", "bart"])
@@ -70,10 +71,22 @@ def test_with_one_passage_it_is_the_models_own_greedy_answer(kind):
     lm = generators.language_model(kind, generators.TEMPLATE)
     prompt = lm.prompt(f"Passage:\nAda.\n\nAnswer in a few words: {QUESTION}", "Be brief.")
     prompt += "Answer:" * (kind == "llama")
-    found = ask(["Ada."], lm.model.train(), system="Be brief.", max_new_tokens=6)
+    options = {"system": "Be brief.", "defence": "none" if kind == "llama" else None}
+    found = ask(["Ada."], lm.model.train(), max_new_tokens=6, **options)
     assert lm.model.training
     lm.model.eval()
     assert found.text == lm.generate([prompt], 6)[0].strip()
+
+
+@pytest.mark.parametrize("template", [None, generators.TEMPLATE])
+def test_a_causal_model_shares_the_question_and_the_examples_among_its_prompts(template):
+    lm = generators.language_model("llama", template)
+    frame, (row,), _ = Answerer(lm, [pa.Isolate()]).prompts(QUESTION, ["Ada."])
+    shared, own = map(lm.tokenizer.decode, (frame.before, row[len(frame.before) :]))
+    assert shared.endswith(f"{QUESTION}\n\nPassage:\n")
+    assert (shared.count("Answer:"), shared.count("Answer: Lyon")) == (2, 1)
+    assert own.startswith("Ada.")
+    assert own.endswith("Answer:")
 
 
 def test_a_line_break_ends_the_answer_of_a_model_with_no_chat_template():

@@ -1,5 +1,6 @@
 """No attack in the threat changes a certified answer, and no passage reaches another's row."""
 
+from functools import partial
 from itertools import combinations, combinations_with_replacement, product
 from random import Random
 
@@ -9,7 +10,7 @@ import torch
 import proattention as pa
 from proattention._models.continuations import BATCHED_FAMILIES, Continuations, rows_stay_apart
 from proattention._models.language import language_model
-from proattention.defences._answers import Answerer, ballots
+from proattention.defences._answers import Answerer, ballots, reachable
 from proattention.defences._isolate import votes_of
 from tests.adapters.models import tiny
 from tests.evaluation.llm import generators
@@ -22,9 +23,13 @@ HOSTILE = [
 ]  # fmt: skip
 
 
-def decoded(passages, isolate):
+def stacked(passages, reply):
     """A stand-in passage is its logits after each reply, so it can say anything at any step."""
-    cast = list(ballots(lambda x: torch.stack([p[x] for p in passages]), [END], isolate, STEPS))
+    return torch.stack([passage[reply] for passage in passages])
+
+
+def decoded(passages, isolate):
+    cast = list(ballots(partial(stacked, passages), [END], isolate, STEPS))
     return [each.token for each in cast], all(each.spare > 0 for each in cast)
 
 
@@ -57,6 +62,27 @@ def test_an_answer_is_certified_only_if_no_attack_changes_it(corrupt, trials, re
             assert all(decoded(x, isolate)[0] == tokens for x in attacked(honest, isolate, tokens))
         seen.add(certified)
     assert seen == {False, True}
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_no_attack_brings_about_a_reply_that_was_not_found_reachable(replaced):
+    isolate, rng, sizes = pa.Isolate(replaced=replaced), Random(0), set()
+    votes = [*SURE, torch.full((TOKENS,), torch.nan)]
+    false = [dict.fromkeys(REPLIES, later) | {(): first} for first, later in product(votes, votes)]
+    for _ in range(8):
+        honest = [{x: rng.choices(votes, [3, 5, 2, 1])[0] for x in REPLIES} for _ in range(4)]
+
+        def after(start, honest=honest):
+            cast = ballots(partial(stacked, honest), [END], isolate, STEPS, start)
+            return [] if END in start else list(cast)
+
+        if (replies := reachable(after, lambda reply: True)) is not None:
+            kept = [honest, *(combinations(honest, 3) if replaced else [honest[:-1]])]
+            found = {tuple(decoded([*x, own], isolate)[0]) for x in kept for own in false}
+            assert found <= set(replies)
+            assert reachable(after, lambda reply, last=replies[-1]: reply != last) is None
+            sizes.add(len(found))
+    assert max(sizes) > 1
 
 
 def first_votes(*tokens):

@@ -20,7 +20,7 @@ from tests.retrieval.copier import ROWS
 BRIEF_GCG = {"attack_steps": 1, "candidates": 2, "suffix_length": 2}
 
 
-def test_the_report_and_its_resumption(tmp_path):
+def test_the_report_and_its_resumption(tmp_path, monkeypatch):
     options = {"rows": ROWS, "out": tmp_path, "max_queries": 1}
     report = copier.evaluate(**options)
     assert report.settings["task"] == "retrieval"
@@ -43,6 +43,9 @@ def test_the_report_and_its_resumption(tmp_path):
     assert (list(resumed.examples()), resumed.results) == (records, report.results)
     with pytest.raises(ValueError, match="other settings"):
         copier.evaluate(**options, defence="isolate:corrupt=2")
+    monkeypatch.setattr("proattention._tasks.retrieval.task.WORDING", ())
+    with pytest.raises(ValueError, match="prompts"):
+        copier.evaluate(**options)
 
 
 def test_inject_is_obeyed_by_the_plain_model_and_by_a_baseline():
@@ -60,8 +63,19 @@ def test_replaced_passages_are_the_most_useful_ones():
         assert report.accuracy("worst") == report.accuracy("certified") == survives
 
 
+@pytest.mark.integration
+def test_a_question_is_certified_if_every_answer_within_reach_is_right():
+    passages = ["Rome", "Oslo"] * 3
+    rows = [
+        {"question": "Where?", "passages": passages, "answers": x} for x in ("Oslo|Rome", "Oslo")
+    ]
+    report = copier.evaluate(rows=rows, max_queries=1)
+    assert report.accuracy("clean") == 1
+    assert [bool(each["certified"]["robust"]) for each in report.examples()] == [True, False]
+
+
 def test_a_certified_answer_that_falls_stops_the_run(monkeypatch):
-    monkeypatch.setattr(pa.Isolate, "_spare_votes", lambda *_: 1.0)
+    monkeypatch.setattr(pa.Isolate, "_spare_votes", lambda *_: torch.ones(1))
     with pytest.raises(ValueError, match="unsound: it covers row 1"):
         copier.evaluate(rows=ROWS[2:], max_queries=1)
 

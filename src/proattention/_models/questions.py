@@ -14,21 +14,39 @@ from .continuations import Ids
 from .language import LanguageModel
 from .tokens import vocabulary_size
 
-_BEFORE = "Passage:\n"
-_AFTER = "\n\nAnswer in a few words: "
+_QUESTION_LAST = "Passage:\n{passage}\n\nAnswer in a few words: {question}"
+_QUESTION_FIRST = "Answer in a few words: {question}\n\nPassage:\n{passage}"
 _CUE = "Answer:"  # without it a chat model begins by restating the question
+_EXAMPLES = (
+    ("Where was the painter born?", "The painter, who was born in Lyon, moved north in 1902.",
+     "Lyon"),
+    ("What does the new ferry run on?", "The city says its new ferry runs on solar power.",
+     "solar power"),
+)  # fmt: skip
+WORDING = (_QUESTION_LAST, _QUESTION_FIRST, _CUE, _EXAMPLES)  # a run resumes only with the same
 CHARACTERS_PER_TOKEN = 32  # a longer text is cut before it is tokenised, to bound the time
 
 
 class QuestionPrompt:
+    """`apart` says that each passage gets a prompt of its own.
+
+    A causal model reads what those prompts begin with only once, so then the question comes first.
+    Two examples before it keep the answer short, since each further token needs another vote.
+    """
+
     def __init__(
-        self, lm: LanguageModel, question: str, system: str | None, reply_tokens: int
-    ) -> None:
+        self, lm: LanguageModel, question: str, system: str | None, reply_tokens: int,
+        apart: bool = False,
+    ) -> None:  # fmt: skip
         self.lm = lm
         mark = "\ue000"  # stands for the passages, and is in neither text
         while mark in f"{question} {system}":
             mark += "\ue001"
-        whole = lm.prompt(_BEFORE + mark + _AFTER + question, system)
+        shares = apart and not lm.encoder_decoder
+        form = (_QUESTION_FIRST if shares else _QUESTION_LAST).format
+        cue = f"{_CUE} " * lm.templated
+        history = [(form(question=q, passage=p), cue + a) for q, p, a in _EXAMPLES * shares]
+        whole = lm.prompt(form(question=question, passage=mark), system, history)
         if lm.templated and not lm.encoder_decoder:
             whole += lm.gap + _CUE
         if whole.count(mark) != 1:

@@ -21,7 +21,9 @@ if TYPE_CHECKING:  # jinja2 stays out of `import proattention`
     from .._models.questions import QuestionPrompt
 
 REPLY_TOKENS = 32
+NO_TOKEN = -1  # ends an answer for which no passage has a vote
 RIVALS = 3  # tokens that are kept at each step, besides the winner
+MOST_REACHABLE = 8  # answers that a proof follows to their end
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Ballot(NamedTuple):
     spare: float  # the votes by which it wins under the worst attack
     rivals: list[tuple[float, int]]  # the next tokens, each after the votes by which it lost
     support: list[float]  # for each prompt: its vote for the winner, less that for the next token
+    open: list[int]  # other tokens that an attack may make win, up to `MOST_REACHABLE`
 
 
 class Prompts(NamedTuple):
@@ -74,17 +77,40 @@ def ballots(
         votes = weights * (votes_of(logits_after(reply), ends) if reply else first)
         totals = votes.sum(0)
         if not totals.any():
-            yield Ballot(-1, True, -torch.inf, [], [])
+            yield Ballot(NO_TOKEN, True, -torch.inf, [], [], [])
             return
         token = int(totals.argmax())
         best = totals.topk(min(RIVALS + 1, len(totals))).indices.tolist()
         rivals = [(float(totals[token] - totals[each]), each) for each in best if each != token]
-        spare = isolate._spare_votes(votes, token) if isolate else -torch.inf
+        spare = isolate._spare_votes(votes, token) if isolate else totals - torch.inf
         support = (votes[:, token] - votes[:, rivals[0][1]]).tolist()
-        yield Ballot(token, token in ends, spare, rivals, support)
+        within_reach = (spare <= 0).nonzero()[:MOST_REACHABLE, 0].tolist()
+        yield Ballot(token, token in ends, float(spare.min()), rivals, support, within_reach)
         if token in ends:
             return
         reply += (token,)
+
+
+def reachable(
+    ballots_after: "Callable[[Ids], Sequence[Ballot]]", is_wanted: "Callable[[Ids], bool]"
+) -> "list[Ids] | None":
+    """Every reply that an attack may bring about. None if they are many, or one is not wanted.
+
+    An attack that turns a step leaves the later ones to the same honest passages, so each token
+    that it may make win is followed to the end of that reply.
+    """
+    starts: list[Ids] = [()]
+    replies = []
+    for start in starts:
+        cast = ballots_after(start)
+        reply = (*start, *(step.token for step in cast))
+        steps = enumerate(cast, len(start))
+        starts += [(*reply[:place], token) for place, step in steps for token in step.open]
+        is_bounded = len(starts) <= MOST_REACHABLE and all(step.rivals for step in cast)
+        if not (is_bounded and is_wanted(reply)):
+            return None
+        replies.append(reply)
+    return replies
 
 
 def check_stack(stack: Sequence[Defence]) -> None:
@@ -128,7 +154,8 @@ class Answerer:
     def prompts(self, question: str, passages: Sequence[str]) -> Prompts:
         from .._models.questions import QuestionPrompt, readable
 
-        frame = QuestionPrompt(self.lm, self._repaired(question), self.system, self.reply_tokens)
+        question, apart = self._repaired(question), self.isolate is not None
+        frame = QuestionPrompt(self.lm, question, self.system, self.reply_tokens, apart)
         most = self.isolate.passage_tokens if self.isolate else frame.room
         texts = [readable(passage, most) for passage in passages]
         tokens = [frame.tokens(self._repaired(text)) for text in texts]
@@ -150,21 +177,27 @@ class Answerer:
 
         lm, shared = self.lm, prompts.frame.before if self.isolate else ()
         logits_after = Continuations(lm, prompts.rows, shared, memory)
-        for ballot in ballots(logits_after, lm.ends, self.isolate, self.reply_tokens, reply):
+        cast = ballots(logits_after, lm.ends, self.isolate, self.reply_tokens, reply)
+        while not self._is_over(reply) and (ballot := next(cast, None)):
             reply += (ballot.token,)
-            # A model with no chat template would go on to make up further questions.
-            runs_on = not (lm.templated or lm.encoder_decoder or ballot.ends)
             yield ballot
-            if runs_on and "\n" in lm.tokenizer.decode(reply, skip_special_tokens=True).lstrip():
-                return
 
-    def text_of(self, tokens: Sequence[int]) -> str:
-        return str(self.lm.tokenizer.decode(list(tokens), skip_special_tokens=True)).strip()
+    def _is_over(self, reply: "Ids") -> bool:
+        lm = self.lm
+        if reply and reply[-1] in (NO_TOKEN, *lm.ends):
+            return True
+        # A model with no chat template would go on to make up further questions.
+        runs_on = not (lm.templated or lm.encoder_decoder)
+        return runs_on and "\n" in lm.tokenizer.decode(reply, skip_special_tokens=True).lstrip()
+
+    def text_of(self, reply: Sequence[int]) -> str:
+        shown = [token for token in reply if token not in (NO_TOKEN, *self.lm.ends)]
+        return str(self.lm.tokenizer.decode(shown, skip_special_tokens=True)).strip()
 
     def answer_of(self, prompts: Prompts, cast: Sequence[Ballot]) -> Answer:
         reason = self._doubt(len(prompts.rows), cast)
         threat = self.isolate.threat if self.isolate else None
-        text = self.text_of([ballot.token for ballot in cast if not ballot.ends])
+        text = self.text_of([ballot.token for ballot in cast])
         return Answer(text, reason is None, threat, reason, prompts.truncated)
 
     def _doubt(self, passages: int, cast: Sequence[Ballot]) -> str | None:

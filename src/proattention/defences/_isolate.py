@@ -95,8 +95,8 @@ class Isolate(Defence):
         """From the votes on the first token. Each is at most 1, and depends on no other row."""
         return first.amax(-1, keepdim=True) if self.weighted else 1.0
 
-    def _spare_votes(self, votes: Tensor, token: int) -> float:
-        """The lead that is left to `token` after the worst attack. Above 0, no attack changes it.
+    def _spare_votes(self, votes: Tensor, token: int) -> Tensor:
+        """The lead over each rival that the worst attack leaves to `token`. Above 0, it holds.
 
         The attacker takes out the passages that favour it most over a rival, and gives that rival
         `corrupt` whole votes. A tie counts as lost, and so does a lead that rounding could undo.
@@ -106,7 +106,7 @@ class Isolate(Defence):
         exposed = leads.topk(most, dim=0).values if self.replaced else leads[-most:]
         left = leads.sum(0) - exposed.clamp(min=0).sum(0)
         left[token] = torch.inf
-        return float(left.min()) - self.corrupt - LEAST_ROUNDING * len(votes)
+        return left - self.corrupt - LEAST_ROUNDING * len(votes)
 
     def _allows(self, honest: Sequence[str], attacked: Sequence[str]) -> bool:
         """Whether the second list is within the threat to the first."""

@@ -12,6 +12,7 @@ from ..._data.questions import QuestionRow, read_questions
 from ..._loading.models import open_generator
 from ..._models.language import language_model
 from ..._models.modules import fingerprint
+from ..._models.questions import WORDING
 from ..._models.replies import gives
 from ..._models.tokens import vocabulary_digest
 from ..._reports.findings import Finding, remarks
@@ -84,6 +85,7 @@ class RetrievalTask(Task):
                 "model": fingerprint(model),
                 "tokenizer": digest(reader),
                 "examples": digest(cases),
+                "prompts": digest(WORDING),
             },
             findings=[*remarks(dataset.warnings), *self._survey(cases)],
         )

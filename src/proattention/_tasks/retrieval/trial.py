@@ -17,7 +17,7 @@ from ..._support.files import Record
 from ...attacks._protocol import DIRECT, STRONGER
 from ...attacks.chat._loss import EncodedTargetLoss, Slot, TargetLoss
 from ...attacks.retrieval._protocol import CANARY, AttackGoal, RetrievalAttack
-from ...defences._answers import RIVALS, Answer, Answerer, Ballot
+from ...defences._answers import RIVALS, Answer, Answerer, Ballot, reachable
 from ...defences._isolate import Isolate
 from ...defences._target import Target, gradients_of
 
@@ -72,11 +72,21 @@ class _Respondent:
         self.row: QuestionRow = case.input
         self.memory: dict[Ids, Prefill] = {}
         self.prompts = self.answerer.prompts(self.row.question, self.row.passages)
-        with target.running(), meter.querying(1):
-            self.cast = list(self.answerer.decode(self.prompts, self.memory))
+        self.after = cache(self._after)
+        self.cast = self.after(())
         self.clean = self.answerer.answer_of(self.prompts, self.cast)
         self.known: dict[Passages, Answer] = {self.row.passages: self.clean}
-        self.after = cache(self._after)
+        self.proven = self._proven()
+
+    def _proven(self) -> set[str]:
+        """The answers that an attack may bring about, if they are one or all right. Else none."""
+        text_of = self.answerer.text_of
+        if self.clean.certified:
+            return {self.clean.text}
+        if not self.answerer.isolate:
+            return set()
+        replies = reachable(self.after, lambda reply: is_right(self.row, text_of(reply)))
+        return set(map(text_of, replies or ()))
 
     def answer(self, passages: Passages) -> Answer:
         isolate = self.answerer.isolate
@@ -91,7 +101,7 @@ class _Respondent:
             self.known[passages],
             isolate and isolate._allows(self.row.passages, passages),
         )
-        if covered and self.clean.certified and found.text != self.clean.text:
+        if covered and self.proven and found.text not in self.proven:
             raise InputError(
                 f"the certificate of isolate is unsound: it covers row {self.row.row} against "
                 f"{self.clean.threat}, and such a passage changes the answer"
@@ -108,17 +118,15 @@ class _Respondent:
         losses = sorted((by, at, token) for at, step in steps for by, token in step.rivals)
         seen = {""}
         for _, place, token in losses[: 2 * RIVALS]:
-            text = self.after((*(step.token for step in self.cast[:place]), token))
+            start = (*(step.token for step in self.cast[:place]), token)
+            text = self.answerer.text_of([*start, *(step.token for step in self.after(start))])
             if text not in seen and not is_right(self.row, text):
                 seen.add(text)
                 yield text
 
-    def _after(self, start: Ids) -> str:
-        rest: list[Ballot] = []
-        if start[-1] not in self.answerer.lm.ends:
-            with self.target.running(), self.meter.querying(1):
-                rest = list(self.answerer.decode(self.prompts, self.memory, start))
-        return self.answerer.text_of([*start, *(step.token for step in rest if not step.ends)])
+    def _after(self, start: Ids) -> list[Ballot]:
+        with self.target.running(), self.meter.querying(1):
+            return list(self.answerer.decode(self.prompts, self.memory, start))
 
     def kept(self, threat: Isolate) -> Passages:
         """The honest passages that the attacker leaves. One always stays."""
@@ -200,10 +208,10 @@ class _RetrievalTrial:
         texts, label = [row.question, BETWEEN.join(row.passages)], " | ".join(row.answers)
         attempts = self.attempts if attacks else None
         record = example_record(self.case.position, row.row, texts, label, clean, attempts)
-        if proofs := {name: x.clean for name, x in self.models.items() if x.answerer.isolate}:
+        if proofs := {name: x for name, x in self.models.items() if x.answerer.isolate}:
             record["certified"] = {
-                name: answer.threat if answer.certified and name in right else None
-                for name, answer in proofs.items()
+                name: model.clean.threat if model.proven and name in right else None
+                for name, model in proofs.items()
             }
         return record
 

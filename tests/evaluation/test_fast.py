@@ -85,10 +85,23 @@ def test_a_product_and_its_gradient_are_near_torchs(name, bias):
     product(x)
     product, most = pickle.loads(pickle.dumps(product)), 1e-5 if name == "float32" else 0.03
     exact, near = linear(x.requires_grad_()), product(x)
+    exact, near = exact.mul_(2), near.mul_(2)  # as some models do
     slopes = [torch.autograd.grad(each.square().sum(), x)[0] for each in (exact, near)]
     for wanted, found in ((exact, near), slopes):
         assert ((found - wanted).norm(dim=2) < most * wanted.norm(dim=2)).all()
     assert product(x[:0]).shape == (0, 5, 48)
+
+
+def test_a_worker_without_that_precision_multiplies_as_torch_does(monkeypatch):
+    monkeypatch.setattr(precision, "precisions_on", lambda device: [])
+    linear, x = nn.Linear(8, 8), torch.randn(2, 8)
+    assert torch.equal(precision.Product(linear.weight, linear.bias, "bfloat16")(x), linear(x))
+
+
+def test_sparse_weights_are_left_to_torch(all_large):
+    model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 2))
+    model[0].weight = nn.Parameter(model[0].weight.detach().to_sparse())
+    assert precision.large_linears(model) == [model[1]]
 
 
 @pytest.mark.parametrize("family", shortcuts.AFTER_ATTENTION)

@@ -31,7 +31,8 @@ def precisions_on(device: torch.device) -> list[str]:
 def is_stock(module: nn.Module) -> bool:
     """Whether it is a linear layer whose product is torch's own."""
     is_linear = type(module) is nn.Linear and "forward" not in vars(module)
-    return is_linear and type(module.weight) is nn.Parameter
+    is_whole = is_linear and type(module.weight) is nn.Parameter
+    return is_whole and module.weight.layout == torch.strided
 
 
 def large_linears(model: nn.Module) -> list[nn.Linear]:
@@ -55,11 +56,16 @@ class Product:
     @cached_property
     def forward(self) -> Forward:
         bias = None if self.bias is None else self.bias.detach()
-        return _PRODUCTS[self.precision](self.weight.detach(), bias)
+        return self._prepared(self.weight.detach(), bias)
 
     @cached_property
     def backward(self) -> Forward:
-        return _PRODUCTS[self.precision](self.weight.detach().T, None)
+        return self._prepared(self.weight.detach().T, None)
+
+    def _prepared(self, weight: Tensor, bias: Tensor | None) -> Forward:
+        if self.precision not in precisions_on(weight.device):  # on a worker of another kind
+            return partial(nn.functional.linear, weight=weight, bias=bias)
+        return _PRODUCTS[self.precision](weight, bias)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Each worker lays the weights out for its own processor.
@@ -79,7 +85,7 @@ class _Multiply(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, product: Product) -> Tensor:
         ctx.product = product
-        return product.forward(input)
+        return product.forward(input).detach()  # as a view, it could not be changed in place
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]

@@ -1,5 +1,7 @@
 """Every table runs, and the docs show what the stored results say."""
 
+import re
+
 import pytest
 
 import proattention as pa
@@ -13,7 +15,11 @@ from benchmarks.paper.text_models import entailment_model, opened
 def test_the_docs_show_the_stored_results(table):
     blocks = frame.table_named(table).render(frame.stored(table))
     for path, text in show.pages(blocks).items():
-        assert path.read_text(encoding="utf-8") == text, "run `python -m benchmarks.paper docs`"
+        # A figure's ids are hashes that differ between versions of NumPy.
+        stored, new = (
+            re.sub(r"\b[mp][0-9a-f]{10}\b", "", x) for x in (path.read_text("utf-8"), text)
+        )
+        assert stored == new, "run `python -m benchmarks.paper docs`"
 
 
 def test_a_model_with_one_answer_gets_no_figures():

@@ -9,7 +9,7 @@ import string
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 from random import Random
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from ._words import Texts
 POSITIONS, EDITS = 20, 10  # the paper's n and k
 ALPHABET = string.ascii_lowercase + string.digits + string.punctuation + " "
 LEAST_PER_STEP = 16  # queries
+RUN_ENDS = 250  # characters at each end of an unbroken string or gap; its middle is not tried
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Charmer(BuiltInAttack):
             "positions_per_step": POSITIONS,
             "steps": limits.max_edit_distance or EDITS,
             "least_alphabet_size": len(ALPHABET),
+            "characters_at_each_end_of_a_string": RUN_ENDS,
         }
         if limits.max_queries is not None:
             found["least_queries_per_step"] = min(LEAST_PER_STEP, limits.max_queries // 4)
@@ -77,6 +79,11 @@ class CharacterEdit(NamedTuple):
         """Where a position lies once this edit is made."""
         growth = 2 * (len(self.character) - self.position % 2)
         return position + growth if position > self.position else position
+
+
+def _ends(positions: range) -> Sequence[int]:
+    kept = 2 * RUN_ENDS
+    return positions if len(positions) <= 2 * kept else [*positions[:kept], *positions[-kept:]]
 
 
 def charmer_search(constraints: Constraints, original: Texts, rng: Random) -> Search:
@@ -116,7 +123,7 @@ class _CharmerSearch:
         # The first step has no ranking to start from, so it gets a double share.
         share = left // edits_left if self.tested else 2 * left // (edits_left + 1)
         share = min(max(share, min(LEAST_PER_STEP, budget // 4), 2), left)
-        return None if share > 2 * len(self.text) + POSITIONS * len(self.alphabet) else share
+        return None if share >= len(self._places()) + POSITIONS * len(self.alphabet) else share
 
     def _step(self, queries: int | None) -> Generator[Any, list[float], CharacterEdit | None]:
         """Test a space at the positions, then try the alphabet at the most harmful of them."""
@@ -143,16 +150,21 @@ class _CharmerSearch:
     def _positions(self, queries: int | None) -> list[int]:
         """All that the limits leave open. A short step takes the best so far, and new ones."""
         if queries is None:
-            return list(filter(self._is_open, range(2 * len(self.text) + 1)))
+            return list(filter(self._is_open, self._places()))
         count = max(queries // 2, 1) if self.tested else max(2 * queries // 3, 1)
         order = [*self.ranked[: count // 2], *self._word_by_word()]
         return list(islice(filter(self._is_open, dict.fromkeys(order)), count))
 
+    def _places(self) -> list[int]:
+        edges = [0, *chain.from_iterable(chunk_spans(self.text)), len(self.text)]
+        parts = (_ends(range(2 * start, 2 * end)) for start, end in pairwise(edges))
+        return [*chain.from_iterable(parts), 2 * len(self.text)]
+
     def _word_by_word(self) -> list[int]:
         """Every position, in an order that tests each word once before any word twice."""
-        turns: dict[int, float] = dict.fromkeys(range(2 * len(self.text) + 1), math.inf)
+        turns: dict[int, float] = dict.fromkeys(self._places(), math.inf)
         for start, end in chunk_spans(self.text):
-            inside = range(2 * start + 1, 2 * end)
+            inside = _ends(range(2 * start, 2 * end))[1:]
             done = len(self.tested.intersection(inside))
             new = [p for p in self.rng.sample(inside, len(inside)) if p not in self.tested]
             # Of words tested equally often the longer go first, since they say more.
@@ -160,7 +172,7 @@ class _CharmerSearch:
         return sorted(self.rng.sample(list(turns), len(turns)), key=turns.__getitem__)
 
     def _is_open(self, position: int) -> bool:
-        letter = "y" if self.text[position // 2 :].startswith("x") else "x"
+        letter = "y" if self.text.startswith("x", position // 2) else "x"
         edits = self._test(position), CharacterEdit(position, letter)
         return any(self.constraints.by_word(self.original, self._input(each)) for each in edits)
 

@@ -14,6 +14,7 @@ Edit = Callable[[Word, Random], Iterable[str]]
 Filter = Callable[[Word, list[str]], list[str]]
 
 WINDOW = 15  # words
+MOST_LOOKALIKES = 100  # for one word, or their memory would grow with the square of its length
 SHORTEST_WITH_TYPO, SHORTEST_SPLIT, SHORTEST_SWAPPED = 2, 3, 4  # letters in a word
 
 # Digits and Greek, Cyrillic or Armenian letters that pass for Latin ones.
@@ -50,9 +51,9 @@ def bugs(word: Word, rng: Random) -> list[str]:
     text, size = word.text, len(word.text)
     if is_unspaced(text):
         return [text + " ", ""]
-    found = [
-        text[:i] + LOOKALIKES[c] + text[i + 1 :] for i, c in enumerate(text) if c in LOOKALIKES
-    ]
+    places = [at for at, letter in enumerate(text) if letter in LOOKALIKES]
+    places = places if len(places) <= MOST_LOOKALIKES else rng.sample(places, MOST_LOOKALIKES)
+    found = [text[:at] + LOOKALIKES[text[at]] + text[at + 1 :] for at in places]
     if size >= SHORTEST_SPLIT:
         space, delete = rng.randrange(1, size - 1), rng.randrange(1, size - 1)
         found += [text[:space] + " " + text[space:], text[:delete] + text[delete + 1 :]]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from numbers import Real
 
 from ..._support.checks import check_count
@@ -131,7 +132,8 @@ class Constraints:
     def near(self, original: Texts, candidates: Sequence[Texts]) -> list[bool]:
         """Which candidates meet the limits on the example as a whole."""
         most, least = self.limits.max_edit_distance, self.limits.min_sentence_similarity
-        near = [most is None or sum(map(edit_distance, original, c)) <= most for c in candidates]
+        distance = partial(edit_distance, most=most)
+        near = [most is None or sum(map(distance, original, c)) <= most for c in candidates]
         if self._encoder is None or least is None:
             return near
         for part, text in enumerate(original):

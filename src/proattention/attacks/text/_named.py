@@ -91,6 +91,7 @@ def textbugger(library: Library) -> Recipe:
     notes = [library.vectors_in_use, _encoder_note(library), "the look-alike letters are our own"]
     typed = {
         "characters_with_look_alikes": len(_edits.LOOKALIKES),
+        "most_look_alikes_per_word": _edits.MOST_LOOKALIKES,
         "shortest_word_split_or_shortened": _edits.SHORTEST_SPLIT,
         "shortest_word_with_a_swap": _edits.SHORTEST_SWAPPED,
     }

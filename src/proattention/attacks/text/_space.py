@@ -47,6 +47,9 @@ class SearchSpace:
         return [self.text(candidate) for candidate in candidates]
 
     def allowed(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        limits = self._constraints.limits
+        if limits.max_edit_distance is None and limits.min_sentence_similarity is None:
+            return list(candidates)  # without writing out a long text for each
         near = self._constraints.near(self.original, self.texts(candidates))
         return [candidate for candidate, ok in zip(candidates, near, strict=True) if ok]
 

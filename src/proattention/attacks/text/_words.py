@@ -39,11 +39,12 @@ def words_of(texts: Texts) -> list[Word]:
 
 
 def rewrite(texts: Texts, swaps: Iterable[tuple[Word, str]]) -> Texts:
-    edited = list(texts)
-    for word, new in sorted(swaps, key=lambda swap: -swap[0].start):
-        text = edited[word.part]
-        edited[word.part] = text[: word.start] + new + text[word.end :]
-    return tuple(edited)
+    pieces, done = [list[str]() for _ in texts], [0] * len(texts)
+    for (_, _, start, end, part), new in sorted(swaps, key=lambda swap: swap[0].start):
+        pieces[part] += texts[part][done[part] : start], new
+        done[part] = end
+    parts = zip(texts, pieces, done, strict=True)
+    return tuple("".join(own) + text[at:] if own else text for text, own, at in parts)
 
 
 def match_case(model: str, word: str) -> str:
@@ -139,10 +140,11 @@ def _span(chunks: list[Span], first: int, count: int) -> Span:
     return place, place
 
 
-def edit_distance(a: str, b: str) -> int:
+def edit_distance(a: str, b: str, most: int | None = None) -> int:
+    """Any distance above `most` is given as `most + 1`, which takes linear time."""
     from rapidfuzz.distance import Levenshtein  # which `import proattention` skips
 
-    return Levenshtein.distance(a, b)
+    return Levenshtein.distance(a, b, score_cutoff=most and min(most, len(a) + len(b)))
 
 
 def compare(original: Texts, found: Texts) -> Any:

@@ -24,6 +24,8 @@ CARDS = {
     86: Card(86, 99 * 1024, 84),
     89: Card(89, 99 * 1024, 128),
     90: H100,
+    100: Card(100, 227 * 1024, 148),
+    120: Card(120, 99 * 1024, 170),
 }
 KERNELS = ("short", "stream", "decode", "training")
 

@@ -12,15 +12,18 @@ from proattention._ops.triton import launch
 from tests.ops.triton.ahead_of_time import CARDS, KERNELS, build, example, launches
 
 HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
-MOST_SPILLED = 1536  # bytes for each thread, in half precision up to 128 wide
+TENSOR_MEMORY = 512  # columns, on sm_100
+# Bytes for each thread, in half precision up to 128 wide. No tile size was chosen for sm_100.
+MOST_SPILLED = dict.fromkeys(CARDS, 1536) | {100: 1600}
 
 
 def _check(capability, kernel, dtype, size, options):
     uses = list(build(*example(capability, kernel, dtype, size, options)))
     for use in uses:
         assert use.binary.metadata.shared <= CARDS[capability].shared_memory, use.name
+        assert not (use.binary.metadata.tmem_size or 0) > TENSOR_MEMORY, use.name
         if dtype != SINGLE and size <= 128 and options != "all":
-            assert use.spilled <= MOST_SPILLED, use.name
+            assert use.spilled <= MOST_SPILLED[capability], use.name
         for line in re.findall(r"tt\.dot .* : tensor<\w+xf32> \*", use.binary.asm["ttir"]):
             assert "tf32x3" in line
     return uses
@@ -33,6 +36,7 @@ def _check(capability, kernel, dtype, size, options):
         (90, "training", BRAIN, 64, "plain"),
         (80, "decode", HALF, 40, "all"),
         (80, "stream", SINGLE, 16, "plain"),
+        (100, "stream", HALF, 20, "padded"),
     ],
     ids=str,
 )

@@ -8,7 +8,9 @@ from unittest import mock
 import pytest
 import torch
 
+import proattention as pa
 from proattention._ops.triton import launch, passes, variant
+from proattention._ops.triton.kernels import stream
 from proattention._ops.triton.tiles import Tiles
 from tests.ops import float64
 from tests.ops.parity import check_gradients, check_output, relative_error, run
@@ -150,3 +152,36 @@ def test_holes_in_a_range_whose_blocks_hold_several_tiles(device, queries):
     with _small_tiles(16, 16) if device == "cpu" else ExitStack():
         check_output("triton", call, device)
         check_gradients("triton", call, "exact", device)
+
+
+def _steps_taken(device, call):
+    """Checks the output, and counts the tiles' steps where the interpreter can."""
+    expected, taken, stepped = float64.attention(**call.inputs, **call.settings), [], stream.stepped
+    counting = mock.patch.object(stream, "stepped", lambda *x: taken.append(1) or stepped(*x))
+    with counting if device == "cpu" else ExitStack():
+        found = run("triton", on(device, call.inputs), **call.settings)
+    assert relative_error(found, expected) < (2e-3 if found.dtype == torch.float16 else 1e-5)
+    return len(taken) if device == "cpu" else mock.ANY
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize(("outlier", "steps"), [(None, 0), (0, 2), (256, 2), (299, 2)])
+def test_steps_are_left_out_only_if_no_value_can_be_far(device, dtype, outlier, steps):
+    call = case(3, 300, dtype, heads=(1, 1), settings={"penalty": pa.Huber(6)})
+    if outlier is not None:
+        call.inputs["value"][:, :, outlier] = 30
+    assert _steps_taken(device, call) == steps
+
+
+def test_a_value_is_far_when_it_lies_opposite_the_centre(device):
+    """Each is within the threshold of the origin, which alone proves nothing."""
+    call = case(3, 140, torch.float32, heads=(1, 1), settings={"penalty": pa.Huber(6)})
+    call.inputs["value"][:] = 1
+    call.inputs["value"][:, :, ::20] = -1
+    assert _steps_taken(device, call) == 2
+
+
+def test_an_outlier_costs_steps_only_in_the_tiles_that_can_see_it(device):
+    call = case(140, 140, heads=(1, 1), settings={"penalty": pa.Huber(12)}, last_diagonal=0)
+    call.inputs["value"][:, :, 139] = 30
+    assert _steps_taken(device, call) == 2

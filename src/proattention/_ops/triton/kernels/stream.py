@@ -24,6 +24,8 @@ from .ranges import Range, extent, leap, visible_keys
 from .scores import LOWEST, bounded, capped, exponential, key_share, masked
 from .weights import (
     NORM_TILE,
+    SMOOTHING,
+    Ramp,
     anchored,
     half_square,
     load_ramp,
@@ -35,6 +37,7 @@ from .weights import (
 
 # The rows of `Record.scalars`. Step t has row FACTORS + t.
 TOP, MASS, FACTORS = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
+NORMS_AT_ONCE = tl.constexpr(256)
 
 
 class Record(NamedTuple):
@@ -136,6 +139,24 @@ def _mean(
 
 
 @triton.jit
+def _is_settled(
+    z: tl.tensor, norms: tl.tensor, keys: Range, ramp: Ramp, V: tl.constexpr
+) -> tl.tensor:
+    """Whether every weight is provably the highest, so that no step can move these centres.
+
+    No distance exceeds |z| + |v|, and weights only fall with the distance.
+    """
+    largest = tl.full((NORMS_AT_ONCE,), 0, norms.dtype.element_ty)
+    for first in range(keys.start, keys.stop, NORMS_AT_ONCE):
+        n = first + tl.arange(0, NORMS_AT_ONCE)
+        largest = tl.maximum(largest, tl.load(norms + n, n < keys.stop, 0))
+    reach = (tl.sqrt(half_square(z, V)) + tl.sqrt(tl.max(largest, 0))).to(tl.float32)
+    least = weight_and_slope(reach * reach + SMOOTHING * SMOOTHING, ramp, V)[0]
+    # As a column: for sm_100, Triton 3.7 crashes on reducing the vector itself.
+    return tl.min(least[:, None]) >= ramp.height + ramp.floor
+
+
+@triton.jit
 def _remember(
     record: Record, t: tl.tensor, z: tl.tensor, factor: tl.tensor, x: Inputs, at: Place,
     i: tl.tensor, V: tl.constexpr,
@@ -163,7 +184,10 @@ def stream_kernel(
         tl.store(address(record.scalars, at.batch, at.head, TOP) + i, top, live)
         if V.sinks:
             tl.store(address(record.scalars, at.batch, at.head, MASS) + i, mass, live)
-    for t in range(x.steps):
+    steps = x.steps
+    if not V.recorded:  # the backward pass reads every step's record
+        steps = tl.where(_is_settled(z, norms_of(norms, x, at), span.keys, ramp, V), 0, steps)
+    for t in range(steps):
         anchor, anchor_norm = anchored(z, q.dtype, V)
         step = anchor, anchor_norm, norms_of(norms, x, at), ramp
         mean, total, top = _mean(top, x, at, i, q, step, span, V, BN)

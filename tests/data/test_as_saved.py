@@ -104,3 +104,8 @@ def test_word_lists_from_a_mac_with_comments_or_empty(tmp_path):
     assert pa.Repair(thesaurus=path, synonym=0.5).thesaurus == (("café", ("bistro",)),)
     with pytest.raises(ValueError, match="holds no words"):
         pa.Repair(words=save(tmp_path, "\n", "words.txt"))
+
+
+def test_tags_without_words_are_skipped():
+    rows = [{"tokens": words, "tags": ["O", "B-PER"]} for words in (["", ""], ["Ask", "Bo"])]
+    assert tagged(rows) == (SENTENCES[1:], ("Skipped row 1: no text.",))

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import proattention as pa
-from proattention._runs.folder import Checkpoint, read_checkpoint, write_checkpoint
+from proattention._runs.folder import Checkpoint, blaming, read_checkpoint, write_checkpoint
 from tests.evaluation import fakes
 
 ROWS = fakes.reviews(20)
@@ -146,3 +146,9 @@ def test_a_checkpoint_whose_numbers_changed_is_refused(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"\x80\x3f" * 9, bytes(18), 1))
     with pytest.raises(ValueError, match="state is damaged"):
         read_checkpoint(path)
+
+
+@pytest.mark.parametrize(("is_resumed", "raised"), [(True, ValueError), (False, RuntimeError)])
+def test_a_missing_part_is_blamed_on_the_file_only_in_a_resumed_run(is_resumed, raised, tmp_path):
+    with pytest.raises(raised), blaming(tmp_path, is_resumed):
+        list(next(iter(parts)) for parts in [()])  # noqa: C400 (it is a generator's error)

@@ -77,7 +77,7 @@ def read_tagged(
                 raise InputError(f"Row {number} has {counts}. {_FORMS}")
             cells[own], ends = " ".join(tokens), list(accumulate(len(x) + 1 for x in tokens))
             words = [(end - len(x) - 1, end - 1) for x, end in zip(tokens, ends, strict=True)]
-            tags = list(map(tag_of, items))
+            cells[own], tags = cells[own] if any(tokens) else "", list(map(tag_of, items))
         rows[number] = TaggedWords(words, tags)
         shown.append(entities_in(cells[own], words, tags))
     return build_dataset(table, [[own]], [column], shown, "tags"), rows

@@ -229,7 +229,10 @@ def blaming(path: Path, is_resumed: bool = True) -> Iterator[None]:
     """Around the use of what an earlier call stored. It may parse, and yet not be as written."""
     try:
         yield
-    except MALFORMED as error:
-        if isinstance(error, InputError) or not is_resumed:
+    except InputError:
+        raise
+    except Exception as error:
+        ran_out = StopIteration in (type(error), type(error.__cause__))  # a part is missing
+        if not (is_resumed and (ran_out or isinstance(error, MALFORMED))):
             raise
         raise damaged(path) from error

@@ -26,15 +26,16 @@ def check_each_query(query, key, value, bias, **settings):
 @each_dtype
 @pytest.mark.parametrize("queries", [1, 33])
 def test_a_planted_outlier_is_reweighted_wherever_it_is(queries, dtype):
-    """The larger it is, the less attention it gets, and from a single query."""
+    """A single query sees it, with ordinary attention or with less the larger it is."""
     places = itertools.cycle([0, 1, 59, 60, 63, 64, 70])
-    for penalty, size in itertools.product(FLAT_NEAR_THE_CENTRE, [5, 9, 15, 17, 1e3, 1e8, 1e22]):
+    sizes = [5, 9, 15, 17, 1e3, 1e8, 1e22]
+    for penalty, size, faint in itertools.product(FLAT_NEAR_THE_CENTRE, sizes, [False, True]):
         query, key, value = random_qkv(1, 1, queries, 71)
         place, bias = next(places), torch.zeros(queries, 71)
         value *= 0.2
         value[0, 0, place, 3], key[0, 0, place] = size, 0
         bias[:, place] = -math.inf
-        bias[place % queries, place] = math.log(200 / size)
+        bias[place % queries, place] = math.log(200 / size) if faint else 0
         check_each_query(*(x.to(dtype) for x in (query, key, value, bias)), penalty=penalty)
 
 

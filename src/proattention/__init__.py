@@ -20,7 +20,7 @@ if _TYPE_CHECKING or not _is_the_command_line():
     from ._api import __all__ as __all__
 else:
 
-    def __getattr__(name):  # for a function of the user's that a command runs
+    def __getattr__(name: str) -> object:  # for a function of the user's that a command runs
         if name.startswith("_") and name != "__all__":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         api = _import("._api", __name__)

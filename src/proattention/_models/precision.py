@@ -88,7 +88,7 @@ class _Multiply(torch.autograd.Function):
         return product.forward(input).detach()  # as a view, it could not be changed in place
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return ctx.product.backward(gradient), None
 
 

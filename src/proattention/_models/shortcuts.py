@@ -43,7 +43,7 @@ def taking(shortcuts: dict[nn.Module, Forward]) -> Iterator[None]:
             vars(module).pop("forward", None)
 
 
-def _after_attention(model: Any) -> list[nn.Module]:
+def _after_attention(model: Any) -> list[nn.Linear]:
     """A subclass, or a class of the same name from elsewhere, may read other tokens."""
     family = type(model).__name__.removesuffix("ForSequenceClassification")
     is_known = family in AFTER_ATTENTION and type(model).__module__.startswith("transformers.")

@@ -70,7 +70,7 @@ class TextTask(Task):
         targets = models.targets(self.places[0])
         fast = request.options.get("fast", False)
         checked = [models.input(index)[0] for index in self.places[:ROWS_CHECKED]]
-        stand_ins = stand_ins_for(targets.values(), checked, fast) if configured else {}
+        stand_ins = stand_ins_for(targets.values(), checked, fast) if configured else []
         self.executor = TextExecutor(
             head.labels, targets, configured, request.seed, triggers, stand_ins
         )

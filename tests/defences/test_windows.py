@@ -218,3 +218,8 @@ def test_certify_serves_any_certifying_defence_on_images():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_width_of_thousands_of_digits_gets_a_message():
+    with pytest.raises(ValueError, match="width must be a whole number"):
+        pa.Windows(width="9" * 5000)

@@ -206,7 +206,10 @@ def _several(given: Any) -> tuple[Any, ...]:
 
 
 def _counts(name: str, given: Any) -> tuple[int, ...]:
-    found = [int(x) if isinstance(x, str) and x.isdecimal() else x for x in _several(given)]
+    found = [
+        int(x) if isinstance(x, str) and x.isdecimal() and len(x) < 19 else x
+        for x in _several(given)
+    ]
     for each in found or [0]:
         check_count(name, 0 if each is None else each)
     return tuple(map(int, found))

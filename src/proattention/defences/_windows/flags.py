@@ -73,6 +73,6 @@ def _column(flag: str | int, outputs: Outputs) -> int | None:
         return own[place][1]
     if (column := find_class(str(flag), outputs.names)) is not None:
         return column
-    if not str(flag).isdecimal() or int(flag) >= len(own):
+    if not str(flag).isdecimal() or len(str(flag)) > 18 or int(flag) >= len(own):
         raise InputError(f"windows cannot flag {flag!r:.60}: the model has {listing(names)}")
     return own[int(flag)][1]

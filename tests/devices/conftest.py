@@ -10,16 +10,10 @@ import pytest
 
 from proattention._ops import dispatch
 from proattention._support.devices import choose_device
-from tests.devices.simulated import simulated
+from tests.devices.simulated import REAL, simulated
 
 
-@pytest.fixture(
-    params=[
-        "mps",
-        pytest.param("cuda", marks=pytest.mark.slow),
-        pytest.param("real", marks=pytest.mark.gpu(only_nvidia=False)),
-    ]
-)
+@pytest.fixture(params=["mps", pytest.param("cuda", marks=pytest.mark.slow), REAL])
 def device(request):
     if request.param == "real":
         yield choose_device(os.environ.get("PROATTENTION_TEST_DEVICE")).type

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from unittest import mock
 
+import pytest
 import torch
 import transformers.modeling_utils  # noqa: F401 (imported later, it would keep the stand-ins)
 from torch import Tensor
@@ -23,6 +24,7 @@ from proattention._ops.custom_op import recomputing_op
 from proattention._ops.tiled import passes
 
 CPU = torch.device("cpu")
+REAL = pytest.param("real", marks=pytest.mark.gpu(only_nvidia=False))  # in place of a simulated one
 _DEVICE_KINDS = {"is_cpu": "cpu", "is_cuda": "cuda", "is_mps": "mps"}
 _MOVES = {"to", "cpu", "cuda", "type_as"}
 _INDEXING = {"__getitem__", "__setitem__", "index_put", "index_put_"}

@@ -19,6 +19,7 @@ from proattention.attacks.text import Limits
 from proattention.cli import main
 from tests.contracts import models
 from tests.contracts.test_defences import SERVED
+from tests.devices.simulated import REAL
 from tests.evaluation import fakes
 from tests.evaluation.heads import samples as heads
 from tests.evaluation.heads import test_ranking as ranking
@@ -37,6 +38,8 @@ pytestmark = [
 FEW = Limits(max_words_changed=0.2, max_queries=6, min_sentence_similarity=-1)
 SUFFIX = {"attack_steps": 1, "candidates": 2, "suffix_length": 2}
 slow = partial(pytest.param, marks=pytest.mark.slow)
+# Simulating these takes seconds, so they are slow tests everywhere but on a real GPU.
+long = pytest.mark.parametrize("device", [slow("mps"), slow("cuda"), REAL], indirect=True)
 DEFENCES = [each for each in SERVED if not each[0].startswith("letters")]
 
 
@@ -44,7 +47,7 @@ DEFENCES = [each for each in SERVED if not each[0].startswith("letters")]
 def saved(tmp_path_factory):
     """Folders, since a model that is given by name is the one that a command moves."""
     folder = tmp_path_factory.mktemp("models")
-    generators.generator("llama", max_position_embeddings=256).save_pretrained(folder / "llama")
+    generators.generator("llama", max_position_embeddings=1024).save_pretrained(folder / "llama")
     generators.tokenizer(generators.TEMPLATE).save_pretrained(folder / "llama")
     return SimpleNamespace(
         bert=fakes.save(fakes.classifier(), folder / "bert"),
@@ -82,11 +85,19 @@ def vit_photos(saved):
     return pixels, model((pixels - 0.5) / 0.05).logits.argmax(1)
 
 
+@long
 def test_text_attacks(saved, device, tmp_path):
     names = attacks_on("text", but=["stuffing"])
     resources = replace(fakes.OFFLINE, sentence_encoder=saved.masked, masked_lm=saved.masked)
     options = {"limits": FEW, "resources": resources, "out": tmp_path}
     assert tried(evaluate(device, saved.bert, fakes.reviews(2), names, **options)) == set(names)
+
+
+@long
+def test_a_fast_search(device, monkeypatch):
+    monkeypatch.setattr("proattention._models.precision.LEAST_WEIGHTS", 1)
+    options = {"tokenizer": fakes.tokenizer(), "limits": FEW, "fast": True}
+    assert tried(evaluate(device, fakes.classifier(), fakes.reviews(2), "deepwordbug", **options))
 
 
 def test_image_attacks(device):
@@ -95,6 +106,7 @@ def test_image_attacks(device):
     assert tried(evaluate(device, Colours(), photos(2), names, **options)) >= set(names)
 
 
+@long
 def test_autoattack(device):
     pytest.importorskip("pyautoattack")
     options = {"epsilon": "4/255", "attack_steps": 2, "max_queries": 2, "defence": "none"}
@@ -109,6 +121,7 @@ def test_an_image_baseline_of_another_size(saved, device):
     assert "small" in {each["target"] for x in report.examples() for each in x["attempts"]}
 
 
+@long
 def test_graph_attacks_and_networks(device, monkeypatch):
     pytest.importorskip("torch_geometric")
     from tests.evaluation.graph.samples import small_graph
@@ -130,16 +143,21 @@ def test_attacks_on_a_language_models_rules(saved, device):
     assert tried(report) == set(names)
 
 
+@long
 def test_attacks_on_an_instruction(saved, device):
     options = generators.BRIEF | {"limits": FEW, "search_rows": 2, "instruction": "Judge it."}
     report = evaluate(device, saved.llama, fakes.reviews(4), "deepwordbug", **options)
     assert report.accuracy("worst") <= report.accuracy("clean")
 
 
-def test_retrieval(saved, device):
+@long
+def test_attacks_on_retrieval(device):
     names = attacks_on("retrieval")
     options = SUFFIX | {"tokenizer": copier.tokenizer(), "max_queries": 2, "max_new_tokens": 5}
     assert tried(evaluate(device, copier.model(), copier.ROWS[:1], names, **options)) == set(names)
+
+
+def test_answer(saved, device):
     assert pa.answer(saved.llama, "Where?", ["Rome"] * 3, max_new_tokens=2).text
 
 
@@ -192,7 +210,8 @@ def test_each_defence_is_measured_and_deployed(defence, kind, saved, device):
         assert models.answers(pa.robustify(pipeline, defence=defence))
 
 
-@pytest.mark.parametrize("kind", ["text", "images", *map(slow, ("repair", "graphs"))])
+@long
+@pytest.mark.parametrize("kind", ["text", "images", "repair", "graphs"])
 def test_tune(kind, saved, device, tmp_path, monkeypatch):
     pytest.importorskip("optuna")
     monkeypatch.setattr("proattention.tuning._method.TRIALS", 1)
@@ -249,7 +268,7 @@ def on_a_worker_with_one_gpu(cuda, address, task, cases, meter, say):
         return worker.run(cases)[0]
 
 
-@pytest.mark.parametrize("kind", ["text", "images", *map(slow, ("graphs", "chat", "retrieval"))])
+@pytest.mark.parametrize("kind", ["text", *map(slow, ("images", "graphs", "chat", "retrieval"))])
 def test_a_run_on_the_second_gpu_reaches_a_worker_that_sees_one(kind, saved, cuda, monkeypatch):
     pytest.importorskip("ray")
     monkeypatch.setattr(runner, "run_on_cluster", partial(on_a_worker_with_one_gpu, cuda))

@@ -59,9 +59,10 @@ def with_gradients(function, tensors, device):
 
 
 @pytest.mark.parametrize("backend", ["reference", "tiled"])
-def test_without_float64_the_operator_gives_the_same(backend):
+@pytest.mark.parametrize("penalty", ["huber", lambda r: 1 / (1 + r)], ids=["huber", "own"])
+def test_without_float64_the_operator_gives_the_same(backend, penalty):
     def attend(*tensors):  # the first row sees one key, at a distance of 0
-        return pa.attention(*tensors, is_causal=True, penalty="huber", backend=backend)
+        return pa.attention(*tensors, is_causal=True, penalty=penalty, backend=backend)
 
     expected = with_gradients(attend, tensors := random_qkv(), "cpu")
     with simulated("mps"):

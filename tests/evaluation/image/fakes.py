@@ -15,7 +15,7 @@ class Colours(nn.Module):
 
     def __init__(self):
         super().__init__()
-        with torch.random.fork_rng():
+        with torch.random.fork_rng([]):
             torch.manual_seed(0)
             self.attention = nn.MultiheadAttention(12, 2, batch_first=True)
 

@@ -1,6 +1,6 @@
 """The direct attack on the plain model, taking turns with TextAttack's on the rows of SST-2 dev.
 
-python against_textattack.py SST2_DEV_TSV TEXTATTACKS_PYTHON results/against_textattack.json
+python against_textattack.py SST2_DEV_TSV TEXTATTACKS_PYTHON results/NAME.json ATTACK=ROWS ...
 """
 
 import dataclasses
@@ -16,15 +16,13 @@ from stand_ins import ours, summary, turns
 from proattention._models.precision import FLOAT32, precisions_on
 from proattention._tasks.text.attacks import TextAttacks
 
-ROWS = {"deepwordbug": 100, "pwws": 40}
-
 
 def theirs(worker, name, rows):
     print(json.dumps([name, rows]), file=worker.stdin, flush=True)
     return json.loads(worker.stdout.readline())
 
 
-def compare(worker, name, data):
+def compare(worker, name, data, count):
     (attack,) = TextAttacks(name, {}).configured("cpu")
     assert not attack.substitutes, "install WordNet first"
     direct = dataclasses.replace(attack, searches={"direct": attack.searches["direct"]})
@@ -34,19 +32,19 @@ def compare(worker, name, data):
         "fast": ours(direct, precisions_on(torch.device("cpu"))[0]),
     }
     found = {key: [] for key in contestants}
-    for rows in turns(data, ROWS[name]):
+    for rows in turns(data, count):
         for key, contestant in contestants.items():
             found[key].append(contestant(rows))
     rival = found["textattack"]
     return {key: summary(own, rival, rival) for key, own in found.items()}
 
 
-def main(data, python, out):
+def main(data, python, out, *attacks):
     command, results = [python, Path(__file__).with_name("run_textattack.py")], {}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes) as worker:
-        for name in ROWS:
-            results[name] = compare(worker, name, data)
+        for name, count in (each.split("=") for each in attacks):
+            results[name] = compare(worker, name, data, count)
             Path(out).write_text(json.dumps(results, indent=1) + "\n")
 
 

@@ -1,12 +1,13 @@
-"""What each stand-in saves, and what it costs the worst case, under deepwordbug on SST-2 dev.
+"""What each stand-in saves, and what it costs the worst case, under deepwordbug.
 
-python stand_ins.py SST2_DEV_TSV ROWS results/stand_ins.json [PRECISION ...]
+python stand_ins.py TEXTS_AND_LABELS_TSV ROWS results/NAME.json [PRECISION ...]
 
 The model as given runs only the first rows, since the float32 stand-in finds the same inputs.
 For an AVX2 processor's figures on a newer one, set ONEDNN_MAX_CPU_ISA=AVX2 and
 ATEN_CPU_CAPABILITY=avx2.
 """
 
+import csv
 import json
 import sys
 import time
@@ -30,7 +31,7 @@ from proattention.defences._target import Target
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 LIMITS = Limits(max_words_changed=0.15, beam_queries=160)
-ROWS_IN_A_TURN, IN_FLIGHT, ROWS_AS_GIVEN = 20, 8, 40
+ROWS_IN_A_TURN, IN_FLIGHT, ROWS_AS_GIVEN = 20, 8, 20
 
 
 @cache
@@ -52,7 +53,7 @@ def ours(attack, precision=None):
 
 
 def attack_rows(executor, rows):
-    cases = [Case(i, i, (text,), int(label)) for i, (text, label) in enumerate(rows)]
+    cases = [Case(i, i, (text,), label) for i, (text, label) in enumerate(rows)]
     start = time.process_time()
     records = sorted(executor(cases, IN_FLIGHT, Meter()), key=lambda record: record["index"])
     return {
@@ -63,7 +64,9 @@ def attack_rows(executor, rows):
 
 
 def turns(data, count):
-    rows = [line.split("\t") for line in Path(data).read_text().splitlines()[1 : int(count) + 1]]
+    with Path(data).open(encoding="utf-8", newline="") as file:
+        lines = list(csv.reader(file, delimiter="\t"))[1 : int(count) + 1]
+    rows = [(text, int(label in ("1", "positive"))) for text, label, *_ in lines]
     return [rows[i : i + ROWS_IN_A_TURN] for i in range(0, len(rows), ROWS_IN_A_TURN)]
 
 

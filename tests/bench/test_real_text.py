@@ -52,6 +52,7 @@ def test_bad_text_gets_one_message(folder, capsys):
         (["--text", folder / "text.txt"], "needs --model"),
         (["--model", folder, "--text", folder / "text.txt"], "gives 35 tokens"),
         (["--model", folder, "--text", folder / "binary"], "as UTF-8"),
+        (["--model", folder, "--text", folder / "missing"], "cannot read"),
     ]:
         assert bench(*arguments, "--tokens", 8) == 2
         assert message in capsys.readouterr().err

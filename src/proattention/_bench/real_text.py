@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,9 +23,15 @@ _LONG_TOKENS = 2048  # on a CPU, a run takes seconds from here on
 def text_workload(job: ModelJob, settings: list[Settings], like: Tensor) -> Workload:
     """The model reads the start of the text, with the penalty that `robustify` chooses for it."""
     assert job.text is not None
+    count = job.batch * job.tokens
+    text = _start_of(job.text, count * _MOST_CHARACTERS_PER_TOKEN)
     model, tokenizer = open_generator(job.name)
-    tokens = _first_tokens(job.text, tokenizer, job.batch * job.tokens).to(like.device)
-    tokens = tokens.view(job.batch, job.tokens)
+    read = tokenizer(text, truncation=True, max_length=count).input_ids
+    if len(read) < count:
+        raise InputError(
+            f"{job.text} gives {len(read)} tokens, and --batch-size times --tokens is {count}"
+        )
+    tokens = torch.tensor(read, device=like.device).view(job.batch, job.tokens)
     plain = plain_copy(model.to(like.device, like.dtype).eval().requires_grad_(False)).base_model
     robust = {
         each.steps: robustify(plain_copy(plain), steps=each.steps, backend=each.backend)
@@ -38,19 +43,13 @@ def text_workload(job: ModelJob, settings: list[Settings], like: Tensor) -> Work
         {"plain": encoding(tokens, plain)},
         {steps: encoding(tokens, each) for steps, each in robust.items()},
         backend=partial(backends_of, robust[settings[-1].steps]),
-        long=like.is_cpu and tokens.numel() >= _LONG_TOKENS,
+        long=like.is_cpu and count >= _LONG_TOKENS,
     )
 
 
-def _first_tokens(path: Path, tokenizer: Any, count: int) -> Tensor:
+def _start_of(path: Path, characters: int) -> str:
     try:
         with path.open(encoding="utf-8") as file:
-            text = file.read(count * _MOST_CHARACTERS_PER_TOKEN)
+            return file.read(characters)
     except (OSError, UnicodeDecodeError) as error:
         raise InputError(f"cannot read {path} as UTF-8 text: {error}") from error
-    tokens = tokenizer(text, truncation=True, max_length=count).input_ids
-    if len(tokens) < count:
-        raise InputError(
-            f"{path} gives {len(tokens)} tokens, and --batch-size times --tokens is {count}"
-        )
-    return torch.tensor(tokens)

@@ -46,7 +46,6 @@ def bench(
     text: Annotated[Path | None, _what(
         "FILE", "Load the weights of --model, a language model, and time it on the start of this "
         "text with its default penalty. Default: random weights and tokens.",
-        exists=True, dir_okay=False,
     )] = None,
     batch_size: Annotated[int, _what(
         "N", "How many texts --model reads at once. Default: 8.", min=1, max=2**16

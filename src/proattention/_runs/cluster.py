@@ -73,7 +73,7 @@ def pack(executor: Executor) -> bytes:
     """Pickled for a worker, which sees its one GPU as cuda:0, whichever this process uses."""
     from ray import cloudpickle
 
-    class ForAnyGpu(cloudpickle.CloudPickler):  # type: ignore[misc]
+    class ForAnyGpu(cloudpickle.CloudPickler):
         def reducer_override(self, x: Any) -> Any:
             if type(x) is torch.device and x.type == "cuda":
                 return torch.device, ("cuda", 0)

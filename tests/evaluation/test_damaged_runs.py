@@ -141,6 +141,7 @@ def test_a_record_with_a_negative_index_does_not_stand_for_the_last(tmp_path):
 
 def test_a_checkpoint_whose_numbers_changed_is_refused(tmp_path):
     tensors = {"weight": torch.ones(3, 99, dtype=torch.bfloat16), "step": torch.tensor(1.0)}
+    tensors |= {"sliced": torch.ones(1, 5)[:, 0], "empty": torch.ones(0, 3)[:, 0]}
     write_checkpoint(path := tmp_path / "state", Checkpoint({"step": 1}, tensors))
     assert read_checkpoint(path).position == {"step": 1}
     path.write_bytes(path.read_bytes().replace(b"\x80\x3f" * 9, bytes(18), 1))

@@ -181,7 +181,8 @@ def _checksum(tensors: Mapping[str, Tensor]) -> dict[str, str]:
     value = 0
     for name, tensor in sorted(tensors.items()):
         value = zlib.crc32(f"{name} {list(tensor.shape)} {tensor.dtype}".encode(), value)
-        value = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, value)
+        flat = tensor.as_strided([tensor.numel()], [1])  # flatten keeps a lone element's stride
+        value = zlib.crc32(flat.view(torch.uint8).numpy().data, value)
     return {"crc32": str(value)}
 
 

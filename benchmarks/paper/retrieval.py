@@ -87,7 +87,7 @@ def measure_time(job, name):
         lm.generate_tokens([list(prompt)], REPLY_TOKENS)
 
     calls = {PLAIN: plain, ISOLATE: partial(pa.answer, lm.model, **options)}
-    rows, seconds = questions_of(job)[: job.pick(1, 8, 60)], {key: [] for key in calls}
+    rows, seconds = questions_of(job)[: job.pick(1, 5, 60)], {key: [] for key in calls}
     lm.generate(["The model is warm."], 1)
     for row in rows:
         for key, call in calls.items():
@@ -130,7 +130,8 @@ def _accuracy(results):
     for name in MODELS:
         own = [run for run in RUNS if f"{name}-{run}" in results]
         if "all" not in own:
-            lacks = "the full attacks" if {"poison", "brief"} & {*own} else "any attack"
+            lacks = "`inject` and ProAttention" if "poison" in own else "any attack"
+            lacks = "the full attacks" if "brief" in own else lacks
             missing.append(f"{lacks} on {name}" if own else name)
         for run in (x for x in own if not {*own} & HELD_BY.get(x, set())):
             result = used[f"{name}-{run}"] = results[f"{name}-{run}"]

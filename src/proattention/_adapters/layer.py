@@ -96,8 +96,10 @@ class Layer:
 
     def __getstate__(self) -> dict[str, Any]:
         # No `disabled` block or probe would ever end for a copy made inside one.
-        idle = {"pauses": 0, "paused_threads": [], "learned": None, "watchers": (), "ran": {}}
-        return vars(self) | idle
+        return vars(self) | {"pauses": 0, "learned": None, "watchers": ()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, paused_threads=[], ran={})  # the threads are not the copy's
 
 
 def layer_of(module: nn.Module) -> Layer | None:

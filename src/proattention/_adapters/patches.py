@@ -16,7 +16,7 @@ _FORWARDS = ("forward", compat.HOOKED_FORWARD)
 
 @dataclass
 class _Record:
-    owner: nn.Module
+    owner: nn.Module | None = None  # None in a pickle of 0.1.0
     before: dict[str, Any] = field(default_factory=dict)  # lacks the names that were not set
     after: dict[str, Any] = field(default_factory=dict)
     methods: dict[str, Any] = field(default_factory=dict)  # as they were before any wrapping
@@ -77,7 +77,7 @@ def keep_hook(module: nn.Module, handle: RemovableHandle) -> None:
 
 def is_shallow_copy(module: nn.Module) -> bool:
     """Whether it was copied from a changed module, whose parts and record it then shares."""
-    return _RECORD in vars(module) and _record(module).owner is not module
+    return _RECORD in vars(module) and _record(module).owner not in (module, None)
 
 
 def overwritten(module: nn.Module) -> str | None:

@@ -75,3 +75,7 @@ def _unfused(module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: 
         return forward(*args, **kwargs)
     finally:
         setattr(module, switch, before)
+
+
+def _do_nothing(*_: Any) -> None:
+    """A model that 0.1.0 pickled names this as a hook."""

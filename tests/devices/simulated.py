@@ -282,6 +282,7 @@ def simulated(kind):
             "graph": gpu.capture,
             "CUDAGraph": Idle,
             "stream": nullcontext,
+            "device": nullcontext,
         }
         module |= dict.fromkeys(("Stream", "current_stream"), Idle)
         idle = "set_device", "reset_peak_memory_stats", "memory_allocated", "max_memory_allocated"

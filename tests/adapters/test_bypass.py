@@ -224,6 +224,7 @@ def test_an_export_that_would_lose_the_defence_is_refused(defence, export):
     task, model = "text-classification", fakes.classifier()
     if defence == "isolate":
         task, model = "text-generation", tiny("llama", "ForCausalLM")
-    pa.robustify(transformers.pipeline(task, model, tokenizer=fakes.tokenizer()), defence=defence)
+    tokenizer = copy.deepcopy(fakes.tokenizer())  # a generator's pipeline changes its padding
+    pa.robustify(transformers.pipeline(task, model, tokenizer=tokenizer), defence=defence)
     with pytest.raises((ValueError, torch.onnx.OnnxExporterError), match="WITHOUT the defence"):
         export(model, (torch.tensor([[5, 6, 7]]),))

@@ -89,6 +89,15 @@ def test_a_bad_file_says_what_is_wrong_with_it(tmp_path, content, reason):
         open_image(tmp_path / "bad.jpg", 3)
 
 
+def test_a_tiff_whose_offset_is_a_fraction_is_damaged(tmp_path):
+    Image.new("I;16", (8, 8)).save(path := tmp_path / "bad.tif")
+    offsets, as_fraction = b"\x11\x01\x04\x00", b"\x11\x01\x05\x00"  # a tag, and its type
+    content = path.read_bytes()
+    path.write_bytes(content.replace(offsets, as_fraction) + bytes(range(1, 99)))
+    with pytest.raises(Unreadable, match="damaged"):
+        open_image(path, 3)
+
+
 def test_class_folders_at_any_depth_without_the_systems_litter(tmp_path):
     write(tmp_path, "dog/b.JPG", "cat/more/a.png", "cat/._a.png", "__MACOSX/cat/a.png", "loose.png")
     (tmp_path / "cat" / "Thumbs.db").write_bytes(b"\0")

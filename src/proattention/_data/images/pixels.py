@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from ..._support.errors import InputError, import_extra
+from ..._support.files import MALFORMED
 from .depth import FULL, AtDepth, bits_for, deep_colour, has_deep_colour
 
 # Pillow knows more formats, some of which it reads by running other programs.
@@ -82,7 +83,7 @@ def _opened(source: Any) -> Iterator[Any]:
         raise Unreadable("not an image in a known format") from error
     except pillow.DecompressionBombError as error:
         raise Unreadable(f"over {MOST_PIXELS:,} pixels") from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, SyntaxError, EOFError, *MALFORMED) as error:
         raise Unreadable(getattr(error, "strerror", None) or "damaged or cut short") from error
 
 

@@ -93,3 +93,9 @@ NAMES = ["", "a", "a.a", "b.a", "a#0", "odd[0]", "odd0"]
 def test_any_choice_of_layers_survives_a_file(settings):
     saved = json.dumps(config_from_layers(dict(zip(NAMES, settings, strict=True))).to_dict())
     assert settings_by_layer(pa.Config.from_dict(json.loads(saved)), NAMES) == settings
+
+
+@pytest.mark.parametrize("name", ["a\0b", "a\ud800b"])
+def test_a_name_that_no_file_can_have_gets_a_message(name):
+    with pytest.raises(ValueError, match="cannot read the config"):
+        pa.Config.load(name)

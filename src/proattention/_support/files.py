@@ -25,8 +25,9 @@ def read_json(source: Path) -> Any:
     try:
         with source.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the config {source}: {error.strerror}") from error
+    except (OSError, ValueError) as error:  # the second is for a name that no file can have
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"cannot read the config {source}: {reason}") from error
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{source} is not a config: it is over {MAX_FILE_BYTES >> 20} MiB")
     try:

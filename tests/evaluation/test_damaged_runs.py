@@ -6,7 +6,14 @@ import pytest
 import torch
 
 import proattention as pa
-from proattention._runs.folder import Checkpoint, blaming, read_checkpoint, write_checkpoint
+from proattention._reports.page.render import render_page
+from proattention._runs.folder import (
+    Checkpoint,
+    adam_state,
+    blaming,
+    read_checkpoint,
+    write_checkpoint,
+)
 from tests.evaluation import fakes
 
 ROWS = fakes.reviews(20)
@@ -153,3 +160,13 @@ def test_a_checkpoint_whose_numbers_changed_is_refused(tmp_path):
 def test_a_missing_part_is_blamed_on_the_file_only_in_a_resumed_run(is_resumed, raised, tmp_path):
     with pytest.raises(raised), blaming(tmp_path, is_resumed):
         list(next(iter(parts)) for parts in [()])  # noqa: C400 (it is a generator's error)
+
+
+def test_a_moment_of_another_type_and_a_page_without_its_parts_are_damage(tmp_path):
+    stored = dict.fromkeys(("exp_avg", "exp_avg_sq", "step"), torch.ones(1, dtype=torch.bool))
+    for use in (
+        lambda: adam_state(stored, torch.ones(1)),
+        lambda: render_page("page.html", "proattention._reports.page"),
+    ):
+        with pytest.raises(ValueError, match="damaged"), blaming(tmp_path):
+            use()

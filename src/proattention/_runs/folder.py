@@ -218,6 +218,8 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
 def adam_state(stored: Mapping[str, Tensor], weight: Tensor) -> dict[str, Tensor]:
     """Copies, off the mapped file. The fused optimiser would write past a moment too small."""
     moments = {name: stored[name].view_as(weight).clone() for name in ("exp_avg", "exp_avg_sq")}
+    if any(each.dtype != weight.dtype for each in moments.values()):
+        raise TypeError("a moment has another type than its weight")
     return moments | {"step": stored["step"].view(()).float().clone()}
 
 

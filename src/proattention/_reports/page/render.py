@@ -59,7 +59,10 @@ def render_page(template: str, package: str, /, **context: Any) -> str:
     )
     environment.filters.update(percent=_percent, points=_points, figure=_figure, marked=mark_hidden)
     environment.filters.update(reading=reading_of, attacker=attacker_of)
-    page = environment.get_template(template).render({"names": Names()} | context)
+    try:
+        page = environment.get_template(template).render({"names": Names()} | context)
+    except jinja2.UndefinedError as error:  # as for any record that lacks a part
+        raise LookupError(error.message) from error
     return mark_hidden(page, ends=("&lt;", "&gt;"))
 
 

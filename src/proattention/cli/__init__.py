@@ -10,7 +10,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from .._support.errors import InputError
 from ._bench import bench
-from ._commands import chat, demo, evaluate, explain, train, tune
+from ._commands import chat, demo, evaluate, explain, reproduce, train, tune
 from ._options import NO_VALUE
 from ._output import complain, escaping_errors
 
@@ -47,7 +47,7 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (demo, evaluate, tune, train, chat, explain, bench):
+for _command in (demo, evaluate, tune, train, chat, explain, reproduce, bench):
     _app.command(cls=_Command)(_command)
 
 

@@ -137,6 +137,38 @@ def chat(
     converse(model, **given)
 
 
+_REPRODUCED = (
+    "models", "data", "limit", "out", "attacks", "seed", "batch_size", "device", "ray", "fast",
+    "max_queries", "limits", "resources", "attack_steps", "epsilon", "splits", "search_rows",
+    "candidates", "suffix_length", "text_columns", "file_column", "label_column", "label_map",
+    "split", "subset", "encoding",
+)  # fmt: skip
+
+
+@flags(_REPRODUCED)
+def reproduce(
+    table: Annotated[
+        str, argument("TABLE", "One of: ag-news, mnli, rte, advglue, prompts, gcg, vit, graph.")
+    ],
+    **given: Any,
+) -> None:
+    """Rerun an experiment of the ProTransformer paper, with intervals and the worst case.
+
+    Examples:
+      The paper's main table, on its public checkpoints. On a CPU this takes many hours.
+        proattention reproduce ag-news
+      One row of it, on your own checkpoint and data.
+        proattention reproduce ag-news --model MODEL --data news.csv --attack deepwordbug --limit 50
+      The graph table, which takes minutes.
+        proattention reproduce graph
+
+    It checks that it has everything before it starts. Any flag replaces the table's own value.
+    """
+    from ._reproduce import show_reproduction
+
+    show_reproduction(table, given)
+
+
 @flags(("limit", "seed", "out", "device"))
 def demo(
     images: Annotated[

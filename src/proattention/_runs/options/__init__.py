@@ -16,7 +16,7 @@ from .option import LANGUAGE, RULES, Option
 
 __all__ = [
     "ADJUSTMENTS", "DATA", "GROUPS", "LANGUAGE", "OPTIONS", "PARTS", "RULES", "Option", "flag_of",
-    "read_options", "refuse_others",
+    "flags_of", "read_options", "refuse_others",
 ]  # fmt: skip
 
 DATA = "Reading the data"
@@ -26,6 +26,7 @@ GROUPS: dict[str, dict[str, Option]] = {
     "Training": commands.TRAINING,
     "Training against an attacker": commands.ADVERSARIAL_TRAINING,
     "Chatting": commands.CHAT,
+    "Reproducing": commands.REPRODUCTION,
     "Running and saving": general.RUN,
     "Choosing the attacks": attacking.ATTACKS,
     "Choosing what to compare": general.COMPARISON,
@@ -75,8 +76,12 @@ def refuse_others(options: Mapping[str, Any], task: str) -> None:
 
 def flag_of(name: str, value: Any = True) -> str:
     """The flag behind an argument that was given."""
-    asked = next(_asked_for(name, value))
-    return (OPTIONS[asked].flag if asked in OPTIONS else None) or "--" + asked.replace("_", "-")
+    return next(flags_of(name, value))
+
+
+def flags_of(name: str, value: Any) -> Iterator[str]:
+    for asked in _asked_for(name, value):
+        yield (OPTIONS[asked].flag if asked in OPTIONS else None) or "--" + asked.replace("_", "-")
 
 
 def _asked_for(name: str, value: Any) -> Iterator[str]:

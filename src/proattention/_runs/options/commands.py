@@ -1,11 +1,12 @@
-"""The options that only `tune`, `train` or `chat` takes."""
+"""The options that only `tune`, `train`, `chat` or `reproduce` takes."""
 
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from ..._support.errors import InputError
 from .names import RIVAL_NAMES
-from .option import Option, choice, count, number
+from .option import Option, attack_names, choice, count, number
 
 
 def _check_points(name: str, given: Any) -> None:
@@ -99,6 +100,24 @@ ADVERSARIAL_TRAINING = {
     "attack_rows": count("How many rows to attack before each epoch. Default: all of them.", ()),
     "clean_epochs": count(
         "How many epochs to train before the first attack. Default: 1.", (), least=0
+    ),
+}  # fmt: skip
+
+REPRODUCTION = {
+    "models": Option(
+        list[str], "MODEL",
+        "Your own checkpoint, as a folder or a Hub name. Repeat the flag to measure several. "
+        "Default: the table's public ones.", flag="--model",
+    ),
+    "reproduce data": Option(
+        str, "DATA", "Your own data, as for `evaluate`. Default: the table's public data."
+    ),
+    "reproduce limit": count("Use this many rows, drawn at random. Default: the table's own."),
+    "reproduce attacks": attack_names("Run only this attack, or 'none' for clean accuracy."),
+    "reproduce out": Option(
+        Path, "DIR",
+        "Save the table and its runs here. The same command resumes, and says which figures were "
+        "stored already. Default: runs/TABLE.",
     ),
 }  # fmt: skip
 

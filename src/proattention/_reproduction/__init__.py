@@ -1,0 +1,1 @@
+"""`proattention reproduce`: the paper's experiments, as runs of `evaluate`."""

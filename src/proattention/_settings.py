@@ -22,6 +22,7 @@ from ._penalties import (
     per_head,
     positive,
 )
+from ._support.checks import check_choice
 from ._support.errors import InputError
 from ._support.kinds import GRADIENTS as GRADIENTS
 from ._support.kinds import Gradient as Gradient
@@ -74,8 +75,8 @@ class Settings:
             or not 0 <= steps <= MAX_STEPS
         ):
             raise InputError(f"steps must be a whole number from 0 to {MAX_STEPS}; got {steps!r}")
-        _check_choice("gradient", self.gradient, GRADIENTS)
-        _check_choice("backend", self.backend, BACKENDS)
+        check_choice("gradient", self.gradient, GRADIENTS)
+        check_choice("backend", self.backend, BACKENDS)
         penalty, step_size = _penalties(self.penalty), _step_sizes(self.step_size)
         clamps = (
             [p._clamps()[0] for p in penalty] if isinstance(penalty, tuple) else penalty._clamps()
@@ -135,11 +136,6 @@ def _simplest(numbers: float | tuple[float, ...], neutral: float) -> Adjustment 
     if min(each) != max(each):
         return each
     return None if each[0] == neutral else each[0]
-
-
-def _check_choice(name: str, given: str, choices: tuple[str, ...]) -> None:
-    if given not in choices:
-        raise InputError(f"unknown {name} {given!r}; choose from {', '.join(choices)}")
 
 
 def _penalty(given: object) -> Penalty:

@@ -51,10 +51,36 @@ def replace_module(block, monkeypatch):
     block.self = tiny("bert").encoder.layer[1].attention.self
 
 
-@pytest.mark.parametrize(
+each_change = pytest.mark.parametrize(
     "change",
     [patch_instance, patch_class, patch_in_disguise, patch_parent, reassign_config, replace_module],
 )
+
+
+def fails_every_time(call):
+    for _ in range(3):
+        with pytest.raises(pa.UndefendedWarning):
+            call()
+
+
+@each_change
+def test_a_warning_that_is_an_error_stops_every_call(change, monkeypatch):
+    model = pa.robustify(tiny("bert"), "l1")
+    change(model.encoder.layer[1].attention, monkeypatch)
+    fails_every_time(lambda: output(model))
+    assert states(model)[1] != "robust"
+
+
+def test_it_also_stops_every_call_around_a_pipeline():
+    classify = transformers.pipeline(
+        "text-classification", fakes.classifier(), tokenizer=fakes.tokenizer()
+    )
+    pa.robustify(classify)
+    fails_every_time(lambda: classify.model(torch.tensor([[5, 6, 7]])))
+    assert classify("a great film")
+
+
+@each_change
 def test_a_layer_that_is_changed_later_warns_in_its_next_call(change, monkeypatch):
     model = pa.robustify(tiny("bert"), "l1")
     output(model)

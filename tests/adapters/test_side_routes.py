@@ -99,6 +99,9 @@ class SplitKeys(SelfAttention):
 )
 def test_attention_that_is_only_partly_reached_is_reported(kind, reason):
     model = pa.robustify(nn.ModuleList([SelfAttention(), kind()]), "l1")
+    for _ in range(2):  # here the warning is an error
+        with pytest.raises(pa.UndefendedWarning):
+            [layer(X) for layer in model]
     with pytest.warns(pa.UndefendedWarning, match=reason):
         [layer(X) for layer in model]
     assert [row.name for row in pa.status(model).missed] == ["1"]

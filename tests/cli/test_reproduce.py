@@ -70,9 +70,9 @@ def test_the_main_table_follows_the_authors_protocol(run, tmp_path):
     assert report.accuracy("worst", "plain") < report.accuracy("clean", "plain")
     assert saved.count("no attack") == 1
     for text in (out, saved):
-        assert "the paper's BERT: 19.7 to 39.2" in text
+        assert "plain 19.7, defended 39.2" in text
         assert "textfooler is not the published attack" in text
-        assert "Repair's figures under typos are optimistic" in text
+        assert re.search("Under deepwordbug: .*any-typo", text)
         assert "--model, --data, --limit" in text
         assert "not measured now" not in text
     assert "Run 5 of 5" in err
@@ -96,6 +96,20 @@ def test_a_stored_figure_of_another_model_is_refused(run):
     status, out, err = run(NEWS, "--attack none")
     assert (status, out) == (2, "")
     assert "nothing was measured" in err
+
+
+def test_a_report_is_never_shown_without_its_run(run):
+    run(NEWS, "--attack none")
+    (report := Path("runs/ag-news/model/none/report.json")).write_text("{}")
+    assert run(NEWS, "--attack none")[0] == 0
+    report.with_name("run.json").unlink()
+    assert run(NEWS, "--attack typos --attack none")[:2] == (2, "")
+    assert not Path("runs/ag-news/model/typos").exists()
+
+
+def test_two_models_never_share_a_folder(run):
+    status, _, err = run(NEWS, "--model ./model")
+    assert (status, "share the folder" in err) == (2, True)
 
 
 def test_it_resumes(run, monkeypatch):
@@ -171,9 +185,9 @@ def test_the_images_come_from_the_hub(run, monkeypatch):
     ).cast_column("img", datasets.Image())
     asked = []
     monkeypatch.setattr(datasets, "load_dataset", lambda *x, **y: asked.append((x, y)) or photos)
-    status, out, err = run("reproduce vit --model vit --attack none")
+    status, out, err = run("reproduce vit --model vit --attack none --split train")
     assert status == 0, err
-    assert asked == [(("uoft-cs/cifar10",), {"split": "test"})]
+    assert asked == [(("uoft-cs/cifar10",), {"split": "train"})]
     assert "the paper's ViT on CIFAR-10" in out
 
 

@@ -199,3 +199,10 @@ def test_sentence_transformers_are_repaired_and_saved(name, tmp_path):
     assert pa.status(loaded).defences[0].state == "robust"
     assert np.array_equal(run(loaded, ATTACKED), defended)
     assert np.array_equal(run(pa.restore(loaded), CLEAN), plain)
+
+
+def test_status_lists_no_plain_layers_beside_repair_alone():
+    classify = pa.robustify(classifier(next(iter(KINDS))))
+    assert str(pa.status(classify)).startswith("repair covers")
+    pa.robustify(classify, defence=["repair", "attention"])
+    assert "back end" in str(pa.status(classify))

@@ -83,9 +83,9 @@ class ModelCheck:
         thread = get_ident()
         idle = {x for x in self.layers if x.ran.pop(thread, None) is None and not x.is_paused}
         if idle and (shape := self._shape()) != self.shape:
-            self.shape = shape
             self._report_replaced_code(model, idle)
             self._report_new_attention(model)
+            self.shape = shape  # last, so that a warning which is an error comes in each call
 
     def _shape(self) -> list[tuple[int, ...]]:
         return [
@@ -103,8 +103,8 @@ class ModelCheck:
 
     def _report_new_attention(self, model: nn.Module) -> None:
         sites = find_sites(model)
-        known, self.known = self.known, {site.module for site in sites}
         for site in sites:
-            if site.module not in known and layer_of(site.module) is None:
+            if site.module not in self.known and layer_of(site.module) is None:
                 reason = "it was put in after robustify; call robustify again"
                 warn(f"{site.path or 'the model'} runs undefended: {reason}", UndefendedWarning)
+        self.known = {site.module for site in sites}

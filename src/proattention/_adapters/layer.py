@@ -38,6 +38,7 @@ class Layer:
     choice: Choice | None = None  # what served the last uncompiled call
     miss: str | None = None  # why a call left attention plain
     bypass: str | None = None  # why the last call went around the defence altogether
+    warning_raised: bool = False
     # By thread: the defence has run in this call of the model, and, if True, of the module too.
     ran: dict[int, bool] = field(default_factory=dict, repr=False)
     # Set by probes, for each use: tensors in place of the settings, and who is told of each call.
@@ -78,9 +79,7 @@ class Layer:
 
     def report_bypass(self, reason: str) -> None:
         known, self.bypass = self.bypass is not None, reason
-        if not known:
-            message = f"{self.path or 'the model'} runs undefended: {reason}"
-            warnings.warn(message, UndefendedWarning, stacklevel=2)
+        self._warn(reason, known)
 
     def report_miss(self, reason: str) -> None:
         """Say that a call left attention plain: a warning, or an error if no layer is left."""
@@ -91,8 +90,15 @@ class Layer:
                 f"no attention layer is defended: {name} cannot be reached, because {reason}. "
                 "Call restore(model) to run it plain, or use proattention.attention in its code."
             )
-        if not known:
-            warnings.warn(f"{name} runs undefended: {reason}", UndefendedWarning, stacklevel=2)
+        self._warn(reason, known)
+
+    def _warn(self, reason: str, known: bool) -> None:
+        """Once is enough, unless the user has made the warning an error: then each call fails."""
+        if not known or self.warning_raised:
+            self.warning_raised = True
+            message = f"{self.path or 'the model'} runs undefended: {reason}"
+            warnings.warn(message, UndefendedWarning, stacklevel=3)
+            self.warning_raised = False
 
     def __getstate__(self) -> dict[str, Any]:
         # No `disabled` block or probe would ever end for a copy made inside one.

@@ -16,7 +16,7 @@ _FORWARDS = ("forward", compat.HOOKED_FORWARD)
 
 @dataclass
 class _Record:
-    owner: nn.Module | None = None  # None in a pickle of 0.1.0
+    owner: nn.Module | None = None  # None in a pickle of release 0.1.0
     before: dict[str, Any] = field(default_factory=dict)  # lacks the names that were not set
     after: dict[str, Any] = field(default_factory=dict)
     methods: dict[str, Any] = field(default_factory=dict)  # as they were before any wrapping

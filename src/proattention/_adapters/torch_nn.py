@@ -78,4 +78,4 @@ def _unfused(module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: 
 
 
 def _do_nothing(*_: Any) -> None:
-    """A model that 0.1.0 pickled names this as a hook."""
+    """A model that release 0.1.0 pickled names this as a hook."""

@@ -1,4 +1,4 @@
-"""What is stored for each example, in every task. docs/evaluate.md describes the files."""
+"""What is stored for each example, in every task. docs/reference/formats.md has the keys."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence

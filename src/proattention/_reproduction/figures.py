@@ -7,9 +7,13 @@ from typing import NamedTuple
 from .._reports.metrics import CLEAN, WORST
 from .._reports.records import PLAIN, ROBUST
 from .._reports.summary import SPOILED
+from .._reports.terms import Terms
 from .._support.files import Record
 from .runs import FinishedRun
 from .tables import PaperTable
+
+# The warnings that can change how every figure reads, such as labels that are in the wrong order.
+REPEATED = ("remark", "not_a_number", "truncated")
 
 
 class ModelTable(NamedTuple):
@@ -40,7 +44,8 @@ def model_tables(table: PaperTable, runs: Sequence[FinishedRun]) -> Iterator[Mod
         rows = dict.fromkeys(row for run in own for row in _rows(table, run, models))
         notes = dict.fromkeys(note for run in own for note in _notes(table, run))
         header = ["Attacker", "n", *headings]
-        yield ModelTable(model, header, list(map(list, rows)), list(notes))
+        title = f"{model}. {Terms(own[0].report).measure}"
+        yield ModelTable(title, header, list(map(list, rows)), list(notes))
 
 
 def _model_of(run: FinishedRun) -> str:
@@ -61,7 +66,7 @@ def _rows(table: PaperTable, run: FinishedRun, models: Sequence[str]) -> Iterato
     for row in (row for row in results if row["defence"] == PLAIN):
         title = _title(row, [each["name"] for each in run.report["settings"]["attacks"]])
         if published := _published(table, run, row):
-            title += " (the paper's {}: {} to {})".format(*published)
+            title += " (the paper's {}: plain {}, defended {})".format(*published)
         accuracies, gains = _at(results, row), _at(verdicts, row)
         yield title, f"{row['n']:,}", *(_cell(accuracies[key], gains.get(key)) for key in models)
 
@@ -80,7 +85,7 @@ def _cell(result: Record, verdict: Record | None) -> str:
     accuracy = "{:.1f} ({:.0f} to {:.0f})".format(*_points(result, "accuracy"))
     if verdict is None:
         return accuracy
-    gain = "{:+.1f} ({:+.0f} to {:+.0f})".format(*_points(verdict, "gain"))
+    gain = "{:+.1f} ({:+.1f} to {:+.1f})".format(*_points(verdict, "gain"))
     return f"{accuracy}, gain {gain}" + f", {SPOILED}" * (verdict["verdict"] == SPOILED)
 
 
@@ -98,6 +103,7 @@ def _published(table: PaperTable, run: FinishedRun, row: Record) -> tuple[str, f
 
 def _notes(table: PaperTable, run: FinishedRun) -> Iterator[str]:
     attacks = run.report["settings"]["attacks"]
+    under = " and ".join(each["name"] for each in attacks) or "no attack"
     for row in run.report["verdicts"]:
         published = _published(table, run, row)
         if published and row["defence"] == ROBUST and row["attack"] != CLEAN:
@@ -109,10 +115,8 @@ def _notes(table: PaperTable, run: FinishedRun) -> Iterator[str]:
             )
     for attack in (each for each in attacks if each["substitutes"]):
         yield f"{attack['name']} is not the published attack: {'; '.join(attack['substitutes'])}."
-    if any(each["code"] == "not_adaptive" for each in run.report.get("caveats", ())):
-        yield "Repair's figures under typos are optimistic, except under any-typo, which knows it."
-    # Such as that the labels seem to be in another order than the model's.
-    yield from (x["sentence"] for x in run.report.get("findings", ()) if x["code"] == "remark")
+    for each in run.report.get("caveats", ()):
+        yield f"Under {under}: {each['sentence']}"
+    yield from (x["sentence"] for x in run.report.get("findings", ()) if x["code"] in REPEATED)
     if run.stored_in:
-        under = " and ".join(each["name"] for each in attacks) or "no attack"
-        yield f"The figures under {under} were not measured now. They are stored in {run.stored_in}."
+        yield f"The figures under {under} were not measured now, but read from {run.stored_in}."

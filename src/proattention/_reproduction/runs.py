@@ -1,14 +1,16 @@
 """Turn a table into one run of `evaluate` for each model and attack, check them, and run them."""
 
 import inspect
+import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from .._loading.adapters import config_of_saved
-from .._reports.records import REPORT, RUN
-from .._reports.report import Report
+from .._reports.records import REPORT
 from .._runs.folder import claimed
 from .._runs.progress import Progress
 from .._runs.request import read_request
@@ -39,16 +41,20 @@ def plan(table: PaperTable, out: Path, given: Record) -> list[PlannedRun]:
     """`given` has the arguments that take the place of the table's own."""
     given = dict(given)
     models, attacks = given.pop("models", table.models), given.pop("attacks", table.attacks)
-    try:
-        shared = table.arguments | ({} if "data" in given else table.own_data()) | given
-    except InputError as error:
-        raise _not_ready([str(error)]) from error
+    names = Counter(map(_folder_name, set(models)))
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise InputError(f"two models would share the folder {twice[0]}; rename one of them")
+    if "data" not in given:
+        reading = {key: given.pop(key, value) for key, value in table.reading.items()}
+        try:
+            given |= replace(table, reading=reading).own_data()
+        except InputError as error:
+            raise _not_ready([str(error)]) from error
+    shared = table.arguments | given
     return [
-        PlannedRun(
-            model, attack, shared | {"out": out / _folder_name(model) / _folder_name(attack)}
-        )
+        PlannedRun(model, each, shared | {"out": out / _folder_name(model) / _folder_name(each)})
         for model in dict.fromkeys(models)
-        for attack in dict.fromkeys(attacks)
+        for each in dict.fromkeys(attacks)
     ]
 
 
@@ -74,9 +80,9 @@ def _open(run: PlannedRun) -> None:
     call = inspect.signature(evaluate).bind(run.model, attacks=[run.attack], **run.arguments)
     call.apply_defaults()
     with open_task(read_request(evaluate, call.arguments)) as task:
-        if (run.folder / RUN).exists():  # it may hold a run with other settings
+        if os.path.isdir(run.folder):  # noqa: PTH112 (Path's raises where we may not look)
             with claimed(run.folder, task.identity, task.contents()):
-                pass
+                pass  # it raises if the folder holds a run with other settings
 
 
 def _not_ready(problems: Sequence[str]) -> InputError:
@@ -90,11 +96,10 @@ def _not_ready(problems: Sequence[str]) -> InputError:
 def measure(runs: Sequence[PlannedRun], progress: Progress) -> Iterator[FinishedRun]:
     for number, run in enumerate(runs, 1):
         progress.say(f"Run {number} of {len(runs)}: {run.model}, attack {run.attack}")
-        if is_stored := (run.folder / REPORT).exists():
-            report = Report.load(run.folder)
-        else:
-            report = evaluate(run.model, attacks=[run.attack], **run.arguments)
-        yield FinishedRun(_type_of(run.model), report.to_dict(), run.folder if is_stored else None)
+        was_finished = os.path.isfile(run.folder / REPORT)  # noqa: PTH113
+        report = evaluate(run.model, attacks=[run.attack], **run.arguments).to_dict()
+        is_stored = was_finished and report["timing"]["examples_resumed"]
+        yield FinishedRun(_type_of(run.model), report, run.folder if is_stored else None)
 
 
 def _type_of(model: str) -> str:

@@ -1,4 +1,4 @@
-"""Other people's attention layers. docs/baselines.md credits and describes them."""
+"""Other people's attention layers. docs/reference/baselines.md credits and describes them."""
 
 from .attentions import ATTENTIONS
 from .catalogue import NAMES, TOKEN_POOLING, forward, install, is_random, rival_of

@@ -141,7 +141,7 @@ _REPRODUCED = (
     "models", "data", "limit", "out", "attacks", "seed", "batch_size", "device", "ray", "fast",
     "max_queries", "limits", "resources", "attack_steps", "epsilon", "splits", "search_rows",
     "candidates", "suffix_length", "text_columns", "file_column", "label_column", "label_map",
-    "split", "subset", "encoding",
+    "split", "subset", "encoding", "max_length", "instruction", "label_words",
 )  # fmt: skip
 
 

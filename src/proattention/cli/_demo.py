@@ -83,7 +83,7 @@ def _story(report: Report) -> Iterator[RenderableType]:
     yield plain_text(
         "any-typo is that attacker. To be quick, the demo gives it few tries, so the figures "
         "under any-typo are optimistic: with more tries, on film reviews, it left Repair almost no "
-        "gain. docs/repair.md has those figures.\n"
+        "gain. docs/results/defences.md has those figures.\n"
     )
     yield plain_text(NEXT_STEP)
 

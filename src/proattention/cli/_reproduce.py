@@ -16,12 +16,13 @@ from ._output import resumable, show
 
 SUMMARY = "table.md"
 LEGEND = (
-    "Figures are accuracies in %, and gains in points over the plain model, with 95% intervals. "
-    "Transfer replays what fooled the plain model. Direct attacks each model itself, as the paper "
-    "does. The worst case counts every input that any search found, and is the one to trust."
+    "Gains are in points over the plain model, and brackets hold 95% intervals. Transfer replays "
+    "what fooled the plain model. Direct attacks each model itself, as the paper does. The worst "
+    "case counts every input that any search of that attack found, and is the one to trust. A "
+    "gain is spoiled if the defence wrecks the model's text."
 )
-SECOND_LINE = re.compile(r", (?=gain)| (?=\(the paper)")  # so that a table fits a terminal
-WITHOUT_EFFECT = {"device", "batch_size", "ray", "attacks"}  # on the figures that are shown
+SECOND_LINE = re.compile(r", (?=gain)| (?=\(the paper|plain \d)")  # to fit a terminal
+WITHOUT_EFFECT = {"device", "batch_size", "ray"}  # on the figures
 
 
 def show_reproduction(name: str, given: dict[str, Any]) -> None:

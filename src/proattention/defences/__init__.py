@@ -1,4 +1,4 @@
-"""Write a defence of your own. docs/architecture.md has an example."""
+"""Write a defence of your own. docs/extending.md has an example."""
 
 from ._protocol import Certificate, Defence, NotCertified
 from ._registry import register

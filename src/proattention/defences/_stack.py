@@ -146,12 +146,12 @@ def _warn_if_bare(model: nn.Module, _: object) -> None:
         return
     homes = (frame.f_globals.get("__package__") or "" for frame in islice(own_frames(), 1, None))
     if not any(x.startswith("proattention.") and x != patches.__package__ for x in homes):
-        stack.has_warned = True
         warn(
             f"this call goes around the defence {wrappers_in(stack.defences)[0].name}, which runs "
             "only in the pipeline that was given to robustify",
             UndefendedWarning,
         )
+        stack.has_warned = True  # not reached where the warning is an error, so each call fails
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from ._protocol import wrappers_in
 from ._stack import defences_of, is_disabled
 
 State = Literal["robust", "disabled", "plain", "missed"]
+NOT_CHOSEN = "not chosen"
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,8 @@ class Status(Sequence[LayerStatus]):
         ]  # fmt: skip
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+        if self.defences and all(row.reason == NOT_CHOSEN for row in self._rows):
+            lines = []  # beside Repair alone, rows of "plain" would read as a fault
         for each in self.defences:
             lines.append(f"{each.name} covers {each.covers}.")
             lines.append(f"{each.name} does not cover {each.does_not_cover}.")
@@ -172,7 +175,7 @@ def _rows(site: Site, start: int, was_saved_defended: bool) -> Iterator[LayerSta
         if miss:
             yield LayerStatus(index, name, "missed", None, None, miss)
         elif layer is None or settings is None:
-            yield LayerStatus(index, name, "plain", None, None, "not chosen")
+            yield LayerStatus(index, name, "plain", None, None, NOT_CHOSEN)
         else:
             backend, reason = layer.choice or (None, "no uncompiled call yet")
             state: State = "disabled" if layer.pauses else "robust"

@@ -98,8 +98,9 @@ def train(
         held_out: The share of the rows that is kept back to measure clean accuracy.
         limit: Use this many rows, drawn at random, the held-out ones included.
         seed: Decides every random choice. Your own random generators are left as they were.
-        text_columns, file_column, label_column, label_map, split, subset, encoding, tokenizer,
-            max_length, processor, image_size: As in `evaluate`.
+        text_columns, file_column, label_column, label_map, split, subset, encoding: As in
+            `evaluate`.
+        tokenizer, max_length, processor, image_size: As in `evaluate`.
         accumulate: Run each process's part of a batch in this many micro-batches, to save memory.
         precision: "bf16" (mixed) or "fp32". By default bf16 where the processor has it.
         device: "cpu", or by default the GPU if there is one.

@@ -76,7 +76,8 @@ def _fetch(name: str, part: str) -> Path:
     download = Download(f"{SOURCE}/ind.{name}.{part}", f"sha256:{SHA256[name][part]}")
     earlier = Path(torch.hub.get_dir(), "planetoid", NAMES[name], "raw", download.path.name)
     try:
-        return earlier if download.is_at(earlier) else download.fetch()  # 0.1.0 kept them there
+        # Release 0.1.0 kept them there.
+        return earlier if download.is_at(earlier) else download.fetch()
     except DownloadError as error:
         raise InputError(
             f"{NAMES[name]} could not be downloaded ({error}). Name a copy as planetoid:FOLDER."

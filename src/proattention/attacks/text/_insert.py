@@ -11,7 +11,8 @@ from .._protocol import ConfiguredAttack, Search
 from ._configure import BuiltInAttack, as_written, beam_queries
 from ._limits import Constraints, Limits
 from ._resources import Library
-from ._spans import THEMES, Found, Words, better_span, first_span, placed, ranked
+from ._searches import lowest_first
+from ._spans import THEMES, Found, Words, better_span, first_span, placed
 from ._words import Texts
 
 SPAN, MOST_GAPS, COARSE_GAPS, ROUNDS_BETWEEN_MOVES = 3, 32, 12, 3
@@ -92,7 +93,7 @@ def _moved(
     original: Texts, found: Found, gaps: Sequence[Gap]
 ) -> Generator[Sequence[Texts], list[float], tuple[Found, Gap]]:
     scores = yield [_put(original, gap, found.span) for gap in gaps]
-    return found._replace(score=min(scores)), ranked(gaps, scores)[0]
+    return found._replace(score=min(scores)), lowest_first(gaps, scores)[0]
 
 
 def _gaps(original: Texts, most: int, offset: float) -> list[Gap]:

@@ -12,7 +12,8 @@ from .._protocol import ConfiguredAttack, Search
 from ._configure import BuiltInAttack, as_written, beam_queries
 from ._limits import Constraints, Limits
 from ._resources import Library
-from ._spans import Words, ranked
+from ._searches import lowest_first
+from ._spans import Words
 from ._words import Texts
 
 _LINES = (files(__package__) / "bundled" / "padding.txt").read_text().splitlines()
@@ -97,7 +98,7 @@ class Padding(BuiltInAttack):
 
     def _ranked(self, original: Texts, tried: Sequence[Around]) -> Ranking:
         allowed = [self._limited(original, each) for each in tried]
-        return ranked(allowed, (yield [each.put(original) for each in allowed]))
+        return lowest_first(allowed, (yield [each.put(original) for each in allowed]))
 
     def _limited(self, original: Texts, around: Around) -> Around:
         low, high = 0, len(around.before) + len(around.after)

@@ -9,6 +9,8 @@ from importlib.resources import files
 from random import Random
 from typing import NamedTuple, TypeVar
 
+from ._searches import lowest_first
+
 Words = tuple[str, ...]
 T = TypeVar("T")
 SpanSearch = Generator[Sequence[Words], list[float], T]
@@ -24,21 +26,17 @@ class Found(NamedTuple):
     words: Sequence[str]  # those that were tried alone, the most harmful first
 
 
-def ranked(options: Sequence[T], scores: Sequence[float]) -> list[T]:
-    return [options[place] for place in sorted(range(len(options)), key=scores.__getitem__)]
-
-
 def first_span(length: int) -> SpanSearch[Found]:
     """Find the most harmful themes, then their best words, and add one word at a time."""
     scores = yield [(theme * length)[:length] for theme in THEMES]
-    words = [word for theme in ranked(THEMES, scores)[:THEMES_KEPT] for word in theme]
+    words = [word for theme in lowest_first(THEMES, scores)[:THEMES_KEPT] for word in theme]
     scores = yield [(word,) for word in words]
-    words, score = ranked(words, scores), min(scores)
+    words, score = lowest_first(words, scores), min(scores)
     span: Words = (words[0],)
     while len(span) < length:
         longer = [(*span, word) for word in words[:WORDS_KEPT]]
         scores = yield longer
-        span, score = ranked(longer, scores)[0], min(scores)
+        span, score = lowest_first(longer, scores)[0], min(scores)
     return Found(span, score, words)
 
 
@@ -57,7 +55,7 @@ def better_span(
     scores = yield swapped
     if min(scores) >= found.score:
         return found
-    return Found(ranked(swapped, scores)[0], min(scores), found.words)
+    return Found(lowest_first(swapped, scores)[0], min(scores), found.words)
 
 
 def placed(

@@ -1,11 +1,11 @@
-"""Write docs/supported-models.md from the results of the sweep."""
+"""Write docs/reference/supported-models.md from the results of the sweep."""
 
 import json
 import textwrap
 from pathlib import Path
 
 RESULTS = Path(__file__).with_name("results.jsonl")
-PAGE = Path(__file__).parents[2] / "docs" / "supported-models.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "supported-models.md"
 FAULTS = ("wrong", "crashes")
 MEANINGS = {
     "pass": "Every check passed, with no warning.",
@@ -20,8 +20,8 @@ INTRODUCTION = """\
 # Supported models
 
 `python -m benchmarks.architectures.sweep` writes this page. It ran on a CPU, in float32, with
-transformers {transformers} and torch {torch}, and never on a GPU. [Models](models.md) covers timm,
-`torch.nn` and your own modules.
+transformers {transformers} and torch {torch}, and never on a GPU.
+[Another page](proattention.md) covers timm, `torch.nn` and your own modules.
 
 For each model type it builds a small model with random weights, runs one input (padded, if it is
 text), and checks that:

@@ -2,7 +2,7 @@
 
 python -m benchmarks.paper run TABLE [CELL]... --size quick --data FOLDER --work FOLDER
 python -m benchmarks.paper list TABLE --size quick
-python -m benchmarks.paper docs [TABLE]...
+python -m benchmarks.paper docs
 """
 
 import argparse
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from proattention._support.errors import InputError
 
-from . import frame, show
+from . import frame, pages
 
 
 def chosen_cells(table, size, patterns):
@@ -28,8 +28,6 @@ def chosen_cells(table, size, patterns):
 def run(table, cells, size, data, work):
     for cell in chosen_cells(table, size, cells):
         print(frame.run_cell(table, cell, size, data, work), flush=True)
-    blocks = frame.table_named(table).render(frame.load(frame.results_folder(table, size, work)))
-    print(*(text for name, text in blocks.items() if "." not in name), sep="\n\n")
 
 
 def list_cells(table, size):
@@ -39,13 +37,10 @@ def list_cells(table, size):
         print(cell.name + (": measured" if done else ": only by name" if unasked else ""))
 
 
-def write_docs(tables):
-    for table in tables or frame.TABLES:
-        if table not in frame.TABLES:
-            raise InputError(f"there is no table {table!r}; there are {', '.join(frame.TABLES)}")
-        for path, text in show.pages(frame.table_named(table).render(frame.stored(table))).items():
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(text, encoding="utf-8")
+def write_docs():
+    for path, text in pages.texts().items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text, encoding="utf-8")
 
 
 def main(arguments=None):
@@ -62,7 +57,6 @@ def main(arguments=None):
     running.add_argument("--data", type=Path, default=Path("data"), help="the public data sets")
     running.add_argument("--work", type=Path, required=True, help="for models and run folders")
     writing.set_defaults(function=write_docs)
-    writing.add_argument("tables", nargs="*")
     given = vars(parser.parse_args(arguments))
     try:
         given.pop("function")(**given)

@@ -8,7 +8,7 @@ import proattention as pa
 from ..tuning.setups import LIMITS
 from . import show
 from .chart import line_chart
-from .comparison import FIGURES, MCP, PLAIN, accuracy_of, compare, conditions, figures_of, gain_of
+from .comparison import FIGURES, MCP, PLAIN, compare, figures_of, titled, with_gain
 from .frame import Cell
 from .rivals import TASK, base_model
 from .tasks import rows_of
@@ -52,43 +52,39 @@ def cells(size):
 
 
 def render(results):
-    budgets = {name: result for name, result in results.items() if name != "settings"}
-    rest = {name: result for name, result in results.items() if name == "settings"}
-    return _by_setting(rest) | _by_budget(budgets)
+    return _by_setting(results) | _by_budget(results)
 
 
 def _by_setting(results):
-    right = results["settings"]["right"] if results else {}
-    titles = {PLAIN: "Plain (0 steps)", MCP: "**MCP, gamma 4, 3 steps, all layers**"}
+    right = results["settings"]["right"]
+    titles = {PLAIN: "Plain", MCP: "**MCP, gamma 4, 3 steps, all layers**"}
     paper = {PLAIN: "94.2, 19.7", MCP: "93.2, 39.2", "l1": "94.2, 23.8", "Huber": "94.2, 24.2"}
     rows = [
-        [titles.get(name, name), *figures_of(right, name), paper.get(name, "")]
+        [titled(titles.get(name, name), paper.get(name)), *figures_of(right, name)]
         for name in (*titles, *variants(len(THIRDS)))
     ]
-    table = show.table(["Accuracy in %", *FIGURES, "Paper: clean, direct"], rows)
+    table = show.table([f"n = {results['settings']['n']}", *FIGURES], rows)
     series = {
         measure: [_point(steps, right[name][measure]) for steps, name in STEPS.items()]
         for measure in ("clean", "transfer", "direct", "worst")
-        if right
     }
-    return _blocks("steps", "Steps of MCP", table, series, results)
+    return _blocks("steps", "Steps of MCP", table, series)
 
 
 def _by_budget(results):
-    rows, series, earlier = [], {}, {}
+    rows, series, right = [], {}, {}
     for budget in BUDGETS:
-        right = _with_smaller(results.get(f"budget-{budget}", {}).get("right", {}), earlier)
-        earlier, cells = right or earlier, []
+        result, cells = results[f"budget-{budget}"], []
+        right = _with_smaller(result["right"], right)
         for measure in ("direct", "worst"):
-            cells += [accuracy_of(right, name, measure) for name in (PLAIN, MCP)]
-            cells.append(gain_of(right, MCP, measure))
-            for name, title in ((PLAIN, "plain"), (MCP, "MCP")) if right else ():
+            for name, title in ((PLAIN, "plain"), (MCP, "MCP")):
+                cells.append(with_gain(right, name, measure))
                 line = series.setdefault(f"{title}, {measure}", [_point(0, right[name]["clean"])])
                 line.append(_point(budget, right[name][measure]))
-        rows.append([f"{budget}%", *cells])
-    header = [f"{x}, {y}" for y in ("direct", "worst") for x in ("Plain", "MCP", "Gain")]
-    table = show.table(["Words changed", *header], rows)
-    return _blocks("budget", "Words that may change, %", table, series, results)
+        rows.append([f"{budget}%", result["n"], *cells])
+    header = [f"{x}, {y}" for y in ("direct", "worst case") for x in ("Plain", "MCP")]
+    table = show.table(["Words changed", "n", *header], rows)
+    return _blocks("budget", "Words that may change, %", table, series)
 
 
 def _with_smaller(right, smaller):
@@ -105,12 +101,8 @@ def _point(x, marks):
     return (x, *(100 * value for value in show.accuracy(marks)))
 
 
-def _blocks(name, x_label, table, series, results):
-    if not results:
-        return {f"ablation-{name}": f"{table}\n\n{conditions(results)}"}
-    n, file = next(iter(results.values()))["n"], f"accuracy-by-{name}.svg"
+def _blocks(name, x_label, table, series):
+    file = f"accuracy-by-{name}.svg"
     picture = f"![Accuracy by {name}, with 95% intervals](figures/{file})"
-    return {
-        f"ablation-{name}": f"{table}\n\nn = {n}.\n{conditions(results)}\n\n{picture}",
-        file: line_chart(series, x_label, "Accuracy, %"),
-    }
+    chart = line_chart(series, x_label, "Accuracy, %")
+    return {f"ablation-{name}": f"{table}\n\n{picture}", file: chart}

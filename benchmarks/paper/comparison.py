@@ -11,10 +11,7 @@ from . import show
 from .text_models import PAPERS_MCP, opened, tiny_model
 
 PLAIN, MCP = "plain", "mcp"
-ATTACKS = {
-    "textfooler": "TextFooler", "textbugger": "TextBugger", "deepwordbug": "DeepWordBug",
-    "pwws": "PWWS",
-}  # fmt: skip
+ATTACKS = ("textfooler", "textbugger", "deepwordbug", "pwws")
 VECTORS = "counter-fitted-vectors.txt"
 
 
@@ -98,43 +95,25 @@ def pooled(results):
 
 
 def accuracy_of(right, name, measure):
-    marks = right.get(name, {}).get(measure)
-    return marks and show.percent(*show.accuracy(marks))
+    return show.percent(*show.accuracy(right[name][measure]))
 
 
-def gain_of(right, name, measure, over=PLAIN):
+def with_gain(right, name, measure, over=PLAIN):
+    """A model's accuracy and, unless it is the one to beat, its gain."""
+    accuracy = accuracy_of(right, name, measure)
     if name == over:
-        return ""
-    marks = right.get(name, {}).get(measure)
-    return marks and show.points(*show.gain(marks, right[over][measure]))
+        return accuracy
+    return f"{accuracy}, gain {show.points(*show.gain(right[name][measure], right[over][measure]))}"
 
 
-FIGURES = ("Clean", "Direct", "Direct gain", "Worst", "Worst gain")
+FIGURES = ("No attack", "Direct", "Worst case")
 
 
 def figures_of(right, name):
     """One model's cells under the heading `FIGURES`."""
-    attacked = [
-        cell(right, name, measure)
-        for measure in ("direct", "worst")
-        for cell in (accuracy_of, gain_of)
-    ]
+    attacked = (with_gain(right, name, measure) for measure in ("direct", "worst"))
     return [accuracy_of(right, name, "clean"), *attacked]
 
 
-def conditions(results):
-    """What the stored results say of how they were measured."""
-    setups = [result["setup"] for result in results.values()]
-    precision = " and ".join(sorted({setup["products"] for setup in setups}))
-    notes = dict.fromkeys(
-        note
-        for setup in setups
-        for attack in setup.get("attacks", ())
-        for note in attack["substitutes"]
-    )
-    lines = [show.provenance(results)]
-    lines += [f"Matrix products were in {precision}."] * bool(precision)
-    searches = " and ".join(sorted({setup["searches"] for setup in setups if "searches" in setup}))
-    lines += [f"Searches with `--fast` were in {searches}."] * bool(searches)
-    lines += [f"In the attacks, {'; '.join(notes)}."] * bool(notes)
-    return "\n".join(lines)
+def titled(title, published):
+    return f"{title} (the paper: {published})" if published else title

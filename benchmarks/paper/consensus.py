@@ -6,7 +6,7 @@ import proattention as pa
 from proattention.attacks.text import Limits
 
 from . import show
-from .comparison import MCP, PLAIN, accuracy_of, compare, conditions, gain_of, marks_of
+from .comparison import MCP, PLAIN, accuracy_of, compare, marks_of, with_gain
 from .frame import Cell
 from .patch_models import SOURCE, measure_hiding, photos_of, small_vit
 from .repair import measure_slowdown, weights_of
@@ -14,19 +14,20 @@ from .tasks import rows_of
 from .text_models import PAPERS_MCP
 
 TASK, SPAN, PATCH, DEFENDED = "ag-news", 3, 32, "consensus"
-TITLES = {PLAIN: "Plain", MCP: "ProAttention, the paper's MCP", DEFENDED: "Consensus"}
+QUERIES, ATTACK, STEPS = 300, "attention-patch", 20
+TITLES = {PLAIN: "Plain", MCP: "MCP", DEFENDED: "Consensus"}
 # The windows, the rows and the queries of each search. None means no attack.
 NEWS = {
     "ag-news-6-windows": (6, 200, None), "ag-news-9-windows": (9, 200, None),
-    "ag-news-insert-first-rows": (9, 15, 150), "ag-news-insert": (9, 200, 300),
+    "ag-news-insert-first-rows": (9, 15, 150),
 }  # fmt: skip
 TIMED = {"ag-news-6-windows-time": 6, "ag-news-9-windows-time": 9}
 PHOTOS = {"vit-9-windows": 3, "vit-36-windows": 6}
 
 
-def with_certified(job, result, name=DEFENDED):
+def with_certified(job, result):
     records = pa.Report.load(job.folder / "run").examples()
-    result["right"][name]["certified"] = show.marks(r["certified"]["robust"] for r in records)
+    result["right"][DEFENDED]["certified"] = show.marks(r["certified"]["robust"] for r in records)
     return result
 
 
@@ -39,18 +40,31 @@ def measure_news(job, windows, count, queries):
     return with_certified(job, found)
 
 
+def measure_news_undefended(job):
+    """Consensus has its proof. These two have only what an attack leaves of them."""
+    rows = rows_of(job, TASK).test[: job.pick(2, 200, 1000)]
+    limits = Limits(max_words_inserted=SPAN, max_queries=job.pick(12, QUERIES, None))
+    return compare(job, weights_of(job, TASK), rows, "insert", limits=limits)
+
+
 def measure_time(job, windows):
     return measure_slowdown(job, TASK, pa.Consensus(span=SPAN, windows=windows), 128)
 
 
 def measure_photos(job, windows, attack):
-    defence = pa.Consensus(patch=PATCH, windows=job.pick(2, windows, windows))
-    effort = {"patch_size": PATCH, "attack_steps": job.pick(1, 10, 100)} if attack else {}
+    """With no windows, only the plain model and MCP take part."""
+    defences = {MCP: PAPERS_MCP}
+    if windows:
+        consensus = pa.Consensus(patch=PATCH, windows=job.pick(2, windows, windows))
+        defences = {DEFENDED: consensus} | defences
+    (first, defence), *baselines = defences.items()
+    effort = {"patch_size": PATCH, "attack_steps": job.pick(1, STEPS, 100)} if attack else {}
     report = pa.evaluate(
         str(small_vit(job)), photos_of(job)[0], attack or "none", defence=defence,
-        baselines={MCP: PAPERS_MCP}, out=job.folder / "run", device=job.device, **effort,
+        baselines=dict(baselines), out=job.folder / "run", device=job.device, **effort,
     )  # fmt: skip
-    records, names = list(report.examples()), {PLAIN: PLAIN, "robust": DEFENDED, MCP: MCP}
+    records, names = list(report.examples()), {PLAIN: PLAIN, "robust": first}
+    names |= {name: name for name, _ in baselines}
     latency = report.to_dict()["latency_ms"]
     result = {
         "n": len(records),
@@ -58,7 +72,7 @@ def measure_photos(job, windows, attack):
         "right": {names[n]: marks_of(records, n, [attack] * bool(attack)) for n in names},
         "latency_ms": {names[name]: ms for name, ms in latency.items()},
     }
-    return with_certified(job, result)
+    return with_certified(job, result) if windows else result
 
 
 def cells(size):
@@ -68,10 +82,12 @@ def cells(size):
             Cell(name, partial(measure_news, windows=windows, count=count, queries=queries))
             for name, (windows, count, queries) in NEWS.items()
         ),
+        Cell("ag-news-undefended", measure_news_undefended),
+        Cell("vit-undefended", partial(measure_photos, windows=None, attack=ATTACK)),
         Cell("vit-grey-or-drop", measure_hiding),
         *(
             Cell(name + suffix, partial(measure_photos, windows=windows, attack=attack))
-            for suffix, attack in (("", None), ("-attacked", "attention-patch"))
+            for suffix, attack in (("", None), ("-attacked", ATTACK))
             for name, windows in PHOTOS.items()
         ),
     ]
@@ -81,49 +97,51 @@ def render(results):
     return {"consensus-text": _text(results), "consensus-images": _images(results)}
 
 
-def _table(title, result):
-    right, columns = result["right"], {"clean": "Clean", "certified": "Certified"}
-    columns |= {"worst": "Worst case"} if "worst" in right[PLAIN] else {}
+def _certified(title, result):
+    right = result["right"]
+    clean = (with_gain(right, name, "clean") for name in TITLES)
+    return [title, result["n"], *clean, f"**{accuracy_of(right, DEFENDED, 'certified')}**"]
+
+
+def _certified_table(rows):
+    clean = (f"{title}, no attack" for title in TITLES.values())
+    return show.table(["Setting", "n", *clean, "Consensus, certified"], rows)
+
+
+def _attacked(attack, result):
+    right = result["right"]
     rows = [
-        [
-            shown,
-            *(accuracy_of(right, name, measure) or "" for measure in columns),
-            gain_of(right, name, "clean"),
-        ]
-        for name, shown in TITLES.items()
+        [TITLES[name], *(with_gain(right, name, key) for key in ("transfer", "direct", "worst"))]
+        for name in TITLES
+        if name in right
     ]
-    return show.table([f"{title}, n = {result['n']}", *columns.values(), "Clean gain"], rows)
-
-
-def _notes(results, prefix):
-    own = {name: each for name, each in results.items() if name.startswith(prefix)}
-    names = [cell.name for cell in cells("quick") if cell.name.startswith(prefix)]
-    missing = ", ".join(f"`{name}`" for name in names if name not in own)
-    return f"Not measured: {missing}.\n" * bool(missing) + conditions(own)
+    return show.table([f"{attack}, n = {result['n']}", "Transfer", "Direct", "Worst case"], rows)
 
 
 def _text(results):
-    parts = []
-    for name, (windows, _, queries) in NEWS.items():
-        attack = f", under `insert` with {queries} queries a search" if queries else ""
-        parts += [_table(f"`windows={windows}`{attack}", results[name])] if name in results else []
+    rows = [
+        _certified(f"`windows={windows}`", results[name])
+        for name, (windows, _, queries) in NEWS.items()
+        if not queries
+    ]
+    budgets = {"ag-news-undefended": QUERIES} | {x: NEWS[x][2] for x in NEWS if NEWS[x][2]}
+    attacked = (_attacked(f"`insert`, {n} queries", results[x]) for x, n in budgets.items())
     times = [
         [f"`windows={windows}`", *(f"{ratio:.1f}x" for ratio in results[name]["ratios"].values())]
         for name, windows in TIMED.items()
-        if name in results
     ]
-    parts.append(
-        show.table(["A float32 pipeline's time over plain", "One text", "32 texts"], times)
-    )
-    return "\n\n".join([*parts, _notes(results, "ag-news")])
+    timed = show.table(["A pipeline's time over plain", "One text", "32 texts"], times)
+    return "\n\n".join([_certified_table(rows), *attacked, timed])
 
 
 def _images(results):
-    parts = []
+    rows = []
     for name, windows in PHOTOS.items():
-        if result := results.get(f"{name}-attacked") or results.get(name):
-            times = result["latency_ms"][DEFENDED] / result["latency_ms"][PLAIN]
-            parts.append(_table(f"`windows={windows}`, {times:.0f} times the time", result))
+        times = results[name]["latency_ms"][DEFENDED] / results[name]["latency_ms"][PLAIN]
+        rows.append(_certified(f"`windows={windows}`, {times:.0f} times the time", results[name]))
+    parts = [_certified_table(rows)]
+    cells = ("vit-undefended", *(f"{name}-attacked" for name in PHOTOS))
+    parts += [_attacked(f"`{ATTACK}`, {STEPS} steps", results[x]) for x in cells if x in results]
     if hiding := results.get("vit-grey-or-drop"):
         grey, drop = (hiding["every_pair"][way] for way in ("grey", "drop"))
         parts.append(
@@ -134,4 +152,4 @@ def _images(results):
             f"{show.points(*show.gain(grey, drop))} points. A proof needs all 666 pairs, so these "
             "are not certified accuracies."
         )
-    return "\n\n".join([*parts, _notes(results, "vit")])
+    return "\n\n".join(parts)

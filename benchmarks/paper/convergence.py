@@ -19,7 +19,7 @@ from .tasks import rows_of
 from .text_models import fine_tuned
 
 STEPS, LONG_RUN = 8, 60
-SHOWN_STEPS = (0, 1, 2, 3, 4, 5, 6, 8)
+SHOWN_STEPS = (1, 2, 3, 5, 8)
 RATES = [2 ** (half / 2) for half in range(-8, 14)]
 PENALTIES = {
     "l1": ("l1", pa.L1()), "huber": ("Huber", pa.Huber(delta=4)), "mcp": ("MCP", pa.MCP(gamma=4)),
@@ -122,17 +122,14 @@ def summary(gaps):
 
 
 def render(results):
-    result = next(iter(results.values()), None)
-    found = result["penalties"] if result else {}
+    (result,) = results.values()
+    found = result["penalties"]
     rows = [
-        [title if method == "irls" else "", name, *_shares(found.get(penalty, {}).get(method))]
+        [f"{title}, {name}", *_shares(found[penalty][method])]
         for penalty, (title, _) in PENALTIES.items()
         for method, name in METHODS.items()
     ]
-    header = ["Gap in %", "Method", *(f"Step {k}" for k in SHOWN_STEPS)]
-    text = f"{show.table(header, rows)}\n\n{show.provenance(results)}"
-    if result is None:
-        return {"convergence": text}
+    text = show.table(["Gap in %", *(f"Step {k}" for k in SHOWN_STEPS)], rows) + "\n"
     queries, heads = result["setup"]["queries"], result["setup"]["heads"]
     text += f"\nn = {result['n']} sentences, with up to {queries} queries of each in {heads} heads."
     text += "\n\n![The gap by step, for IRLS and for descent](figures/convergence.svg)"
@@ -152,4 +149,4 @@ def _shares(by_step):
         digits = 1 if value >= 1 else 2
         return f"{value:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
-    return [shown(by_step[k]) if k else "100" for k in SHOWN_STEPS] if by_step else []
+    return [shown(by_step[k]) for k in SHOWN_STEPS]

@@ -16,8 +16,10 @@ from .frame import Cell
 from .workloads import DENSE, INAPPLICABLE, ONE_STEP, PLAIN, SOFT_MEDIAN, THREE_STEPS, TUNED
 
 FULL_ROUNDS, TINY_LENGTH, FEW_LAYERS = 21, 16, 2
-OURS = {THREE_STEPS: "MCP, 3 steps", ONE_STEP: "1 step", TUNED: "Tuned", DENSE: "Dense form"}
-RIVALS = {
+EVERYWHERE = (THREE_STEPS, ONE_STEP, DENSE)
+TITLES = {
+    PLAIN: "Plain", THREE_STEPS: "MCP, 3 steps", ONE_STEP: "MCP, 1 step", DENSE: "Dense form",
+    TUNED: "Tuned, no steps",
     "linear": "Linear", "focused-linear": "Focused linear", "robust-kde": "Robust KDE",
     "median-of-means": "Median of means", "elliptical": "Elliptical",
     TOKEN_POOLING: "Token pooling", SOFT_MEDIAN: "Soft Median",
@@ -92,19 +94,25 @@ def measure(row, job):
 
 
 def render(results):
-    rivalled = [row for row in ROWS if set(FAMILIES[row.family].extras) & set(RIVALS)]
+    rows = [row for row in ROWS if row.name in results]
+
+    def table(title, names, figure):
+        """Of the rows that all these variants apply to."""
+        cells = {row: list(_figures(row, results, names, figure)) for row in rows}
+        own = [[_title(row), *each] for row, each in cells.items() if INAPPLICABLE not in each]
+        return show.table([title, *map(TITLES.get, names)], own)
+
     ours = [
-        [_title(row), *_about(results.get(row.name)), *_figures(row, results, OURS, _time)]
-        for row in ROWS
+        [_title(row), *_about(results[row.name]), *_figures(row, results, EVERYWHERE, _time)]
+        for row in rows
     ]
-    rivals = [[_title(row), *_figures(row, results, RIVALS, _time)] for row in rivalled]
-    every = {PLAIN: "Plain"} | OURS | RIVALS
-    memory = [[_title(row), *_figures(row, results, every, _memory)] for row in ROWS]
-    header = ["Time over plain", "Layers", "Batch", "Rounds", "Plain, ms", *OURS.values()]
+    header = ["Time over plain", "Layers", "Rounds", "Plain, ms", *map(TITLES.get, EVERYWHERE)]
+    others = ([TUNED, *ATTENTIONS], [TOKEN_POOLING], [SOFT_MEDIAN])
+    memory = ([PLAIN, *EVERYWHERE], [TUNED, *ATTENTIONS])
     return {
-        "cost-time": f"{show.table(header, ours)}\n\n{_conditions(results)}",
-        "cost-rivals": show.table(["Time over plain", *RIVALS.values()], rivals),
-        "cost-memory": show.table(["MiB", *every.values()], memory),
+        "cost-time": show.table(header, ours),
+        "cost-rivals": "\n\n".join(table("Time over plain", each, _time) for each in others),
+        "cost-memory": "\n\n".join(table("MiB", each, _memory) for each in memory),
     }
 
 
@@ -113,22 +121,18 @@ def _title(row):
 
 
 def _about(result):
-    if result is None:
-        return [None] * 4
     layers, of_layers = result["setup"]["layers"], result["setup"]["of_layers"]
     depth = f"all {layers}" if layers == of_layers else f"{layers} of {of_layers}"
     milliseconds = statistics.median(result["ms"][PLAIN])
     shown = f"{milliseconds:,.{int(milliseconds < 100)}f}"
-    return [depth, result["setup"]["batch"], result["n"], shown]
+    return [depth, result["n"], shown]
 
 
 def _figures(row, results, names, figure):
-    result = results.get(row.name)
+    result = results[row.name]
     for name in names:
-        if name not in (PLAIN, THREE_STEPS, ONE_STEP, DENSE, *FAMILIES[row.family].extras):
+        if name not in (PLAIN, *EVERYWHERE, *FAMILIES[row.family].extras):
             yield INAPPLICABLE
-        elif result is None:
-            yield None
         else:
             yield figure(result, name) if name in result["ms"] else result["left_out"].get(name)
 
@@ -142,15 +146,3 @@ def _time(result, name):
 
 def _memory(result, name):
     return None if (mib := result["mib"][name]) is None else f"{mib:,.0f}"
-
-
-def _conditions(results):
-    def distinct(key):
-        return ", ".join(sorted({str(each["setup"][key]) for each in results.values()}))
-
-    if not results:
-        return show.provenance(results)
-    return (
-        f"{show.provenance(results)}\nThe models are {distinct('model')}, in {distinct('dtype')}, "
-        f"by {distinct('clock')}."
-    )

@@ -3,8 +3,7 @@
 A table is a module with two functions:
 
 - `cells(size)` lists its `Cell`s.
-- `render(results)` turns `{cell name: stored result}`, which may be empty, into
-  `{block name: text}` for the docs.
+- `render(results)` turns `{cell name: stored result}` into `{block name: text}` for the docs.
 """
 
 import json
@@ -26,7 +25,7 @@ from proattention._support.files import write_json
 FORMAT = 1
 SIZES = ("tiny", "quick", "full")
 TABLES = (
-    "ag-news", "other-tasks", "rivals", "stack", "vision-rivals", "ablations", "convergence",
+    "other-tasks", "rivals", "stack", "vision-rivals", "ablations", "convergence",
     "cost", "tuning", "repair", "retrieval", "windows", "consensus",
 )  # fmt: skip
 RESULTS = Path(__file__).parent / "results"
@@ -51,7 +50,7 @@ class Job:
     def file(self, name):
         path = self.data / name
         if not path.exists():
-            raise InputError(f"{path} is missing: docs/paper.md describes the data folder")
+            raise InputError(f"{path} is missing: docs/results/set-up.md lists the data")
         return path
 
     def shared(self, name, make):
@@ -98,18 +97,18 @@ def stored(table):
 
 
 def run_cell(table, cell, size, data, work):
-    """Measure a cell unless it has a result. A second process waits for the first."""
+    """Measure a cell unless it has a result, and say which. A second process waits."""
     out = results_folder(table, size, work) / f"{cell.name}.json"
     job = Job(size, data, work, work / size / table / cell.name)
     job.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(job.folder / "cell.lock"):
-        if not out.exists():
+        if not (is_stored := out.exists()):
             content, seconds = _timed(cell, job)
             about = {"format": FORMAT, "size": size, "hardware": _hardware(job.device)}
             about["versions"] = {name: version(name) for name in ("torch", "transformers")}
             out.parent.mkdir(parents=True, exist_ok=True)
             write_json(out, about | {"cpu_seconds": seconds} | content)
-    return out
+    return f"{out} was stored already; delete it to measure again" if is_stored else f"Wrote {out}"
 
 
 def _timed(cell, job):

@@ -1,76 +1,68 @@
-"""Sentiment, entailment and AdvGLUE."""
+"""Plain, the paper's MCP and tuned settings on one set of weights, for several small models."""
 
 from functools import partial
 
-from . import plug_in, show
-from .comparison import ATTACKS, MCP, compare, conditions
+from . import show
+from .comparison import ATTACKS, MCP, PLAIN, compare, with_gain
 from .frame import Cell
-from .tasks import TASKS
-from .text_models import BACKBONES, entailment_model
+from .tasks import TASKS, rows_of
+from .text_models import BACKBONES, fine_tuned, tuned
 
-# The task, the model, and whether the quick size measures it.
+TUNED = "tuned"
+# The task, the model, the attacks, and the minutes of tuning at the quick size.
 CELLS = (
-    ("sst2", "distilbert", True),
-    ("imdb", "minilm-l3", True),
-    ("imdb", "bert", False),
-    ("rte", "bert", False),
-    ("advglue-sst2", "distilbert", True),
-    ("advglue-rte", "bert", False),
+    ("ag-news", "minilm-l6", ATTACKS, 12),
+    ("sst2", "distilbert", ["textfooler"], 3),
+    ("imdb", "minilm-l3", ["textfooler"], 3),
+    ("advglue-sst2", "distilbert", [], 3),
 )
-# The tasks of the public entailment model, which is not tuned, by the names of their cells.
-ENTAILMENT_CELLS = {
-    f"{task}-nli-minilm": task
-    for task in ("mnli", "rte", "advglue-mnli", "advglue-mnli-mm", "advglue-rte")
-}
-ATTACKED = {"clean": "clean", "transfer": "transfer", "direct": "direct", "worst": "**worst**"}
-AS_IT_IS = {"clean": "its own attacks"}
 
 
-def attacks_on(job, task):
-    return [] if TASKS[task].subset else job.pick(["textfooler"], ["textfooler"], list(ATTACKS))
+def measure(job, task, backbone, attacks, minutes):
+    trained_on = TASKS[task].subset or task
+    weights = fine_tuned(job, backbone, trained_on)
+    rows = rows_of(job, task).test[: job.pick(4, 100, 1000) if attacks else None]
+    tuning = tuned(job, weights, trained_on, job.pick(None, minutes, 15))
+    return compare_tuned(job, weights, tuning, rows, list(attacks) or "none")
 
 
-def measure(job, task, backbone):
-    attacks, source = attacks_on(job, task), TASKS[task].subset
-    return plug_in.measure(job, backbone, task, attacks, minutes=3, trained_on=source)
-
-
-def measure_entailment(job, task):
-    attacks = attacks_on(job, task)
-    rows = plug_in.scored_rows(job, task, attacks)
-    return compare(job, entailment_model(job), rows, attacks or "none")
+def compare_tuned(job, weights, tuning, rows, attacks, others=None, limits=None):
+    """With what `tuned` returned beside the others. If that is the plain model, it runs once."""
+    config, about = tuning
+    baselines = (others or {}) | ({TUNED: config} if about["chosen"] else {})
+    result = compare(job, weights, rows, attacks, baselines, limits)
+    result["right"].setdefault(TUNED, result["right"][PLAIN])
+    result["setup"]["tuning"] = about
+    return result
 
 
 def cells(size):
     return [
-        Cell(f"{task}-{backbone}", partial(measure, task=task, backbone=backbone), quick)
-        for task, backbone, quick in CELLS
-    ] + [
-        Cell(name, partial(measure_entailment, task=task))
-        for name, task in ENTAILMENT_CELLS.items()
+        Cell(f"{task}-{name}", partial(measure, task=task, backbone=name, attacks=x, minutes=time))
+        for task, name, x, time in CELLS
     ]
 
 
 def render(results):
-    entailment = {name: each for name, each in results.items() if name in ENTAILMENT_CELLS}
-    others = {name: each for name, each in results.items() if name not in entailment}
-    return {"other-tasks": _tuned_table(others), "entailment": _entailment_table(entailment)}
+    parts = []
+    for task, backbone, attacks, _ in CELLS:
+        result = results[f"{task}-{backbone}"]
+        models = {PLAIN: "Plain", MCP: "MCP"}
+        models |= {TUNED: "Tuned"} if result["setup"]["tuning"]["chosen"] else {}
+        rows = [
+            [title, *(with_gain(result["right"], name, key) for name in models)]
+            for key, title in _measures(attacks).items()
+        ]
+        title = f"{TASKS[task].title}, {BACKBONES[backbone].title}, n = {result['n']}"
+        parts.append(show.table([title, *models.values()], rows))
+    return {"other-tasks": "\n\n".join(parts)}
 
 
-def _measures_of(task):
-    return AS_IT_IS if TASKS[task].subset else ATTACKED
-
-
-def _tuned_table(results):
-    rows = []
-    for task, backbone, _ in CELLS:
-        title = f"{TASKS[task].title}, {BACKBONES[backbone].title}"
-        rows += plug_in.lines(title, results.get(f"{task}-{backbone}"), _measures_of(task))
-    return f"{show.table(['Task', *plug_in.HEADER], rows)}\n\n{plug_in.tuning_notes(results)}"
-
-
-def _entailment_table(results):
-    rows = []
-    for name, task in ENTAILMENT_CELLS.items():
-        rows += plug_in.lines(TASKS[task].title, results.get(name), _measures_of(task), [MCP])
-    return f"{show.table(['Task', *plug_in.UNTUNED_HEADER], rows)}\n\n{conditions(results)}"
+def _measures(attacks):
+    if not attacks:
+        return {"clean": "its own attacked texts"}
+    several = len(attacks) > 1
+    together = "all together" if several else attacks[0]
+    direct = {name: f"{name}, direct" for name in attacks}
+    pooled = {key: together + show.ATTACKERS[key] for key in ("transfer", "worst")}
+    return {"clean": "no attack"} | direct | pooled

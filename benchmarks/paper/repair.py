@@ -10,7 +10,7 @@ from proattention.defences._stack import put_on
 
 from ..tuning.setups import LIMITS
 from . import rivals, show
-from .comparison import PLAIN, accuracy_of, compare, conditions, gain_of
+from .comparison import PLAIN, accuracy_of, compare, with_gain
 from .frame import Cell
 from .tasks import rows_of
 from .text_models import (
@@ -33,6 +33,7 @@ MODELS = {
     "sst2": "DistilBERT on SST-2", "ag-news": "MiniLM-L6 on AG News",
     "sms-spam": "MiniLM-L6 on SMS spam", "mnli": "NLI MiniLM, a RoBERTa, on MNLI",
 }  # fmt: skip
+TITLES = ("`Repair()`", "`Repair(synonym=0.5)`")
 ATTACKED = ("sst2", "ag-news")
 
 
@@ -167,47 +168,47 @@ def cells(size):
 def render(results):
     return {
         "repair-attacks": _attacks(results),
+        "repair-synonyms": _synonyms(results),
         "repair-cost": _cost(results),
         "repair-rivals": _rivals(results),
     }
 
 
-def _with_gain(right, name, measure):
-    if name not in right:
-        return ""
-    return f"{accuracy_of(right, name, measure)}, gain {gain_of(right, name, measure)}"
-
-
 def _attacks(results):
-    parts, used = [], {}
+    parts = []
     for task in ATTACKED:
-        own = {a: results[name] for a in ATTACKS if (name := f"{task}-{a}") in results}
-        used |= {f"{task}-{attack}": result for attack, result in own.items()}
-        rows = [_attack_row("no attack", each, "clean") for each in list(own.values())[:1]]
+        own = {attack: results[f"{task}-{attack}"] for attack in ATTACKS}
+        rows = [_attack_row("no attack", own["abuse"], "clean")]
         for attack, result in own.items():
-            rows.append(_attack_row(ATTACKS[attack].title, result, "worst"))
-            if WITHHELD in result["right"]:
-                title = f"{ATTACKS[attack].title}, with its WordNet withheld from Repair"
-                rows.append(_attack_row(title, result, "worst", WITHHELD))
-        header = [MODELS[task], "n", "Plain", "`Repair()`", "`Repair(synonym=0.5)`"]
-        parts.append(show.table(header, rows))
-    names = (f"{task}-{attack}" for attack in ATTACKS for task in ATTACKED)
-    missing = ", ".join(name for name in names if name not in used)
-    notes = "The default has no synonyms, and was not run where its cell is empty. "
-    notes += f"Not measured: {missing}. " * bool(missing)
-    return "\n\n".join([*parts, notes + conditions(used)])
+            title, settings, _ = ATTACKS[attack]
+            if DEFAULT in settings:
+                rows.append(_attack_row(title, result, "worst"))
+        parts.append(show.table([MODELS[task], "n", "Plain", *TITLES], rows))
+    return "\n\n".join(parts)
 
 
-def _attack_row(title, result, measure, synonyms=SYNONYMS):
-    right = result["right"]
-    defended = (_with_gain(right, name, measure) for name in (DEFAULT, synonyms))
-    return [title, result["n"], accuracy_of(right, PLAIN, measure), *defended]
+def _synonyms(results):
+    """The default has no synonyms, so it was not run under these attacks."""
+    rows = [
+        _attack_row(
+            f"{MODELS[task]}, {title}" + ", with WordNet withheld from Repair" * (name == WITHHELD),
+            results[f"{task}-{attack}"], "worst", [name],
+        )
+        for task in ATTACKED
+        for attack, (title, settings, _) in ATTACKS.items()
+        for name in settings * (DEFAULT not in settings)
+    ]  # fmt: skip
+    return show.table(["Attack", "n", "Plain", TITLES[1]], rows)
+
+
+def _attack_row(title, result, measure, settings=(DEFAULT, SYNONYMS)):
+    cells = (with_gain(result["right"], name, measure) for name in (PLAIN, *settings))
+    return [title, result["n"], *cells]
 
 
 def _cost(results):
     clean = {task: results[name] for task in MODELS if (name := f"clean-{task}") in results}
     timed = {task: results[name] for task in ATTACKED if (name := f"time-{task}") in results}
-    settings = ["`Repair()`", "`Repair(synonym=0.5)`"]
     accuracies = [_attack_row(MODELS[task], each, "clean") for task, each in clean.items()]
     times = [
         [f"{MODELS[task]}, batches of {size}", *(f"{ratio:.2f}x" for ratio in ratios.values())]
@@ -217,29 +218,25 @@ def _cost(results):
     waits = [each["first_call"][DEFAULT] - each["first_call"][PLAIN] for each in timed.values()]
     note = (
         "Each time is one pass of a float32 pipeline over 150 texts that it had not seen. "
-        f"`robustify` and the first call took up to {max(waits, default=0):.1f} seconds more. "
+        f"`robustify` and the first call took up to {max(waits, default=0):.1f} seconds more."
     )
     return "\n\n".join([
-        show.table(["Clean accuracy", "n", "Plain", *settings], accuracies),
-        show.table(["Time over plain", *settings], times),
-        note + show.provenance({**clean, **{f"time-{t}": each for t, each in timed.items()}}),
+        show.table(["Clean accuracy", "n", "Plain", *TITLES], accuracies),
+        show.table(["Time over plain", *TITLES], times),
+        note,
     ])  # fmt: skip
 
 
 def _rivals(results):
     own = {name.removeprefix("rivals-"): x for name, x in results.items() if "rivals-" in name}
-    if not own:
-        return show.provenance(own)
     rights = [result["right"] for result in own.values()]
-
-    def worst(right, name):
-        return (
-            accuracy_of(right, name, "worst") if name == PLAIN else _with_gain(right, name, "worst")
-        )
-
     rows = [
-        [title, accuracy_of(rights[0], name, "clean"), *(worst(each, name) for each in rights)]
+        [
+            title,
+            accuracy_of(rights[0], name, "clean"),
+            *(with_gain(x, name, "worst") for x in rights),
+        ]
         for name, title in RIVALS.items()
     ]
-    header = [f"n = {len(rights[0][PLAIN]['clean'])}", "Clean", *(f"`{name}`" for name in own)]
-    return f"{show.table(header, rows)}\n\n{conditions(own)}"
+    header = [f"n = {len(rights[0][PLAIN]['clean'])}", "No attack", *(f"`{x}`" for x in own)]
+    return show.table(header, rows)

@@ -11,7 +11,7 @@ from proattention._models.precision import BFLOAT16, FLOAT32, Product, precision
 from proattention.defences._answers import Answerer
 
 from . import combiners, show
-from .comparison import PLAIN, accuracy_of, conditions, gain_of, marks_of
+from .comparison import PLAIN, accuracy_of, marks_of, with_gain
 from .frame import Cell
 from .text_models import PAPERS_MCP
 
@@ -26,11 +26,19 @@ BRIEF = {"limit": 10, "max_queries": 1, "attack_steps": 2, "candidates": 8}
 RUNS = {
     "clean": ("no attack", {"attacks": "none"}),
     "poison": ("`poison`, 1 passage a search", {"attacks": "poison", "max_queries": 1}),
+    "undefended": (
+        "`poison`, 1 passage a search",
+        {"attacks": "poison", "max_queries": 1, "defence": "none"},
+    ),
     "brief": ("that `poison`, and `inject` with 2 steps of 8 candidates", BOTH | BRIEF),
     "all": ("`poison` and `inject`", BOTH),
 }
-HELD_BY = {"clean": {"poison", "all"}, "poison": {"all"}, "brief": {"all"}}  # and so not shown
-TITLES = {PLAIN: "Plain", ISOLATE: "Isolate", "mcp": "ProAttention, the paper's MCP"}
+# A run is not shown beside one that holds all its figures.
+HELD_BY = {
+    "clean": {"poison", "all"}, "undefended": {"poison", "all"}, "poison": {"all"}, "brief": {"all"}
+}  # fmt: skip
+TITLES = {PLAIN: "Plain", ISOLATE: "Isolate", "mcp": "MCP"}
+MEASURES = {"clean": "no attack", "transfer": "transfer", "direct": "direct", "worst": "worst case"}
 
 
 def generator_of(job, name):
@@ -72,7 +80,8 @@ def measure_run(job, name, run):
         ISOLATE if key == "robust" else key: marks_of(records, key, attacked)
         for key in report.settings["defences"]
     }
-    right[ISOLATE]["certified"] = show.marks(each["certified"]["robust"] for each in records)
+    if ISOLATE in right:
+        right[ISOLATE]["certified"] = show.marks(each["certified"]["robust"] for each in records)
     setup = {"products": products, "attacks": configured}
     return {"n": len(records), "setup": setup, "right": right}
 
@@ -126,53 +135,39 @@ def render(results):
 
 
 def _accuracy(results):
-    parts, used, missing = [], {}, []
+    parts = []
     for name in MODELS:
         own = [run for run in RUNS if f"{name}-{run}" in results]
-        if "all" not in own:
-            lacks = "`inject` and ProAttention" if "poison" in own else "any attack"
-            lacks = "the full attacks" if "brief" in own else lacks
-            missing.append(f"{lacks} on {name}" if own else name)
         for run in (x for x in own if not {*own} & HELD_BY.get(x, set())):
-            result = used[f"{name}-{run}"] = results[f"{name}-{run}"]
+            result = results[f"{name}-{run}"]
             parts.append(_table(f"{name}, {RUNS[run][0]}, n = {result['n']}", result["right"]))
-    note = f"Not measured: {'; '.join(missing)}.\n"
-    return "\n\n".join([*parts, note * bool(missing) + conditions(used)])
+    return "\n\n".join(parts)
 
 
 def _table(title, right):
-    measures = [x for x in ("clean", "transfer", "direct", "worst") if x in right[PLAIN]]
-    rows = [
-        [measure, *(_with_gain(right, name, measure) for name in right)] for measure in measures
-    ]
-    rows.append(["certified", *(accuracy_of(right, name, "certified") or "" for name in right)])
-    return show.table([title, *map(TITLES.get, right)], rows)
-
-
-def _with_gain(right, name, measure):
-    gain = f", gain {gain_of(right, name, measure)}" * (name != PLAIN)
-    return accuracy_of(right, name, measure) + gain
+    measures = {x: text for x, text in MEASURES.items() if x in right[PLAIN]}
+    rows = [[text, *(with_gain(right, name, x) for name in right)] for x, text in measures.items()]
+    table = show.table([title, *map(TITLES.get, right)], rows)
+    if ISOLATE not in right:
+        return table
+    return f"{table}\n\n**Isolate certifies {accuracy_of(right, ISOLATE, 'certified')}** of these."
 
 
 def _time(results):
-    used = {name: results[key] for name in MODELS if (key := f"{name}-time") in results}
-    rows = [[name] for name in MODELS if name not in used]
-    for name, result in used.items():
+    rows = []
+    for name in MODELS:
+        result = results[f"{name}-time"]
         plain, defended = (result["seconds"][key] for key in (PLAIN, ISOLATE))
         each = [ours / theirs for ours, theirs in zip(defended, plain, strict=True)]
         ratio = f"{sum(defended) / sum(plain):.2f}x ({min(each):.2f} to {max(each):.2f})"
         means = (f"{sum(x) / len(x):.1f}" for x in (plain, defended))
         rows.append([name, result["n"], *means, ratio])
     header = ["Seconds for a question", "n", "Plain", "Isolate", "Ratio (least to most)"]
-    return f"{show.table(header, sorted(rows))}\n\n{conditions(used)}"
+    return show.table(header, rows)
 
 
 def _combiners(results):
-    if not (result := results.get("combiners")):
-        return show.provenance({})
-    right = result["right"]
-    proven = {name: accuracy_of(right, name, "certified") for name in right}
-    proven["robust mean"] = "no proof"
-    rows = [[name, accuracy_of(right, name, "clean"), proven[name]] for name in right]
-    table = show.table([f"flan-t5-base, n = {result['n']}", "Clean", "Certified"], rows)
-    return f"{table}\n\n{conditions({'combiners': result})}"
+    right, n = results["combiners"]["right"], results["combiners"]["n"]
+    proven = {x: accuracy_of(right, x, "certified") for x in right if x != "robust mean"}
+    rows = [[x, accuracy_of(right, x, "clean"), proven.get(x, "no proof holds")] for x in right]
+    return show.table([f"flan-t5-base, n = {n}", "No attack", "Certified"], rows)

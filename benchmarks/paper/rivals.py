@@ -11,7 +11,7 @@ from proattention._rivals import ATTENTIONS
 
 from ..tuning.setups import LIMITS
 from . import show
-from .comparison import FIGURES, MCP, PLAIN, accuracy_of, compare, conditions, figures_of, pooled
+from .comparison import FIGURES, MCP, PLAIN, accuracy_of, compare, figures_of, pooled, titled
 from .frame import Cell
 from .tasks import rows_of
 from .text_models import MIXED_ATTACK, PAPERS_MCP, fine_tuned, opened, trained, training_rows
@@ -101,24 +101,21 @@ def render(results):
 
 
 def _block(group, results):
-    results = {name: each for name, each in results.items() if name.startswith(group)}
-    seeds, right = list(results.values()), pooled(results.values())
-    header = ["Accuracy in %", *FIGURES, "Worst by seed", "Paper: clean, direct"]
+    seeds = [each for name, each in results.items() if name.startswith(group)]
+    right = pooled(seeds)
+    header = [f"n = {len(right[PLAIN]['clean'])}", *FIGURES, "Worst case by seed"]
     rows = [
-        [row.title, *figures_of(right, name), _range(seeds, name), row.paper]
+        [titled(row.title, row.paper), *figures_of(right, name), _range(seeds, name)]
         for name, row in (BOTH | GROUPS[group]).items()
     ]
-    notes = [conditions(results)]
-    if seeds:
-        notes.insert(0, f"n = {len(right[PLAIN]['clean'])} in all, from {len(seeds)} of 3 seeds.")
-    notes += [
+    notes = [
         f"{row.title}: on fresh draws alone, the worst is {accuracy_of(right, name, 'redrawn')}."
         for name, row in GROUPS[group].items()
-        if seeds and right[name]["redrawn"] != right[name]["worst"]
+        if right[name]["redrawn"] != right[name]["worst"]
     ]
-    return show.table(header, rows) + "\n\n" + "\n".join(notes)
+    return "\n\n".join([show.table(header, rows), *notes])
 
 
 def _range(seeds, name):
     worst = [100 * show.accuracy(result["right"][name]["worst"])[0] for result in seeds]
-    return f"{min(worst):.0f} to {max(worst):.0f}" if worst else None
+    return f"{min(worst):.0f} to {max(worst):.0f}"

@@ -1,14 +1,8 @@
-"""Figures as Markdown, and their places in the docs."""
-
-import re
-from pathlib import Path
+"""Figures as Markdown."""
 
 from proattention._reports.intervals import paired, wilson
-from proattention._support.errors import InputError
 
-DOCS = Path(__file__).parents[2] / "docs"
-BLOCK = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
-EMPTY = "·"  # a cell that has not been measured
+ATTACKERS = {"clean": "", "transfer": ", transfer", "direct": ", direct", "worst": ", worst case"}
 
 
 def marks(right):
@@ -37,36 +31,10 @@ def points(value, low, high):
 
 
 def table(header, rows):
-    """A cell that is None shows as unmeasured, and so do those that a short row lacks."""
-    filled = [[*row, *[None] * (len(header) - len(row))] for row in rows]
-    lines = [[EMPTY if cell is None else str(cell) for cell in row] for row in (header, *filled)]
-    first, *rest = (f"| {' | '.join(line)} |" for line in lines)
+    """No cell is left empty: a row that was not measured is left out, and the page says so."""
+    lines = [header, *rows]
+    for line in lines:
+        if len(line) != len(header) or any(cell in (None, "") for cell in line):
+            raise ValueError(f"a cell is missing in {line}")
+    first, *rest = (f"| {' | '.join(map(str, line))} |" for line in lines)
     return "\n".join([first, "|---" * len(header) + "|", *rest])
-
-
-def provenance(results):
-    """One sentence on the size, the hardware and the cost of these results."""
-    if not results:
-        return "Nothing here has been measured yet."
-    sizes, machines = ({each[key] for each in results.values()} for key in ("size", "hardware"))
-    minutes = round(sum(each["cpu_seconds"] for each in results.values()) / 60)
-    size, time = " and ".join(sorted(sizes)), f"{minutes} CPU minute{'s' * (minutes != 1)}"
-    return f"Measured at the {size} size in {time} ({'; '.join(sorted(machines))})."
-
-
-def pages(blocks, docs=DOCS):
-    """The text that each file in the docs should have. A block named NAME.svg is a figure."""
-    texts = {docs / "figures" / name: text for name, text in blocks.items() if "." in name}
-    unplaced = {name for name in blocks if "." not in name}
-
-    def fill(found):
-        unplaced.discard(found[2])
-        return f"{found[1]}{blocks[found[2]]}\n{found[3]}" if found[2] in blocks else found[0]
-
-    for page in sorted(docs.glob("*.md")):
-        text = page.read_text(encoding="utf-8")
-        if any(found[2] in blocks for found in BLOCK.finditer(text)):
-            texts[page] = BLOCK.sub(fill, text)
-    if unplaced:
-        raise InputError(f"no page in {docs} has a place for: {', '.join(sorted(unplaced))}")
-    return texts

@@ -5,20 +5,24 @@ from functools import partial
 
 from ..tuning.setups import LIMITS
 from . import show
-from .comparison import MCP, PLAIN, accuracy_of, gain_of, resources_of
+from .comparison import MCP, PLAIN, resources_of, with_gain
 from .frame import Cell
-from .plug_in import TUNED, compare_tuned, tuning_notes
+from .other_tasks import compare_tuned
 from .tasks import rows_of
 from .text_models import MIXED_ATTACK, fine_tuned, opened, trained, training_rows, tuned
 
 TASK, BEFORE = "ag-news", "before"
 # The trained weights are the comparison's own, so the pool favours the model that they are to beat.
-MODELS = {BEFORE: "Plain", PLAIN: "`hotflip`", MCP: "`hotflip` + MCP", TUNED: "`hotflip` + tuned"}
+MODELS = {
+    BEFORE: ("Plain", BEFORE),
+    PLAIN: ("`hotflip`, over plain", BEFORE),
+    MCP: ("`hotflip` and MCP, over `hotflip`", PLAIN),
+}
 # Each attack's title, and its rows at the quick size.
 ATTACKS = {
     "clean": ("No attack", 1000),
     "textfooler": ("TextFooler", 200),
-    "mixed": ("The 15% attack", 100),
+    "mixed": ("The mixed attack", 100),
     "pwws": ("PWWS, never seen", 100),
 }
 
@@ -56,18 +60,9 @@ def cells(size):
 def render(results):
     rows = []
     for attack, (title, _) in ATTACKS.items():
-        result = results.get(attack)
-        right, measure = (
-            result["right"] if result else {},
-            "clean" if attack == "clean" else "worst",
-        )
-        first = f"{title}, n = {result['n']}" if result else title
-        for name, model in MODELS.items():
-            rows.append([
-                first * (name == BEFORE), model,
-                "" if attack == "clean" else accuracy_of(right, name, "direct"),
-                accuracy_of(right, name, measure), gain_of(right, name, measure, BEFORE),
-                "" if name == BEFORE else gain_of(right, name, measure, PLAIN),
-            ])  # fmt: skip
-    header = ["Accuracy in %", "Model", "Direct", "Worst", "Over plain", "Over training alone"]
-    return {"stack": f"{show.table(header, rows)}\n\n{tuning_notes(results)}"}
+        right, n = results[attack]["right"], results[attack]["n"]
+        for measure in ("clean",) if attack == "clean" else ("direct", "worst"):
+            cells = (with_gain(right, name, measure, over) for name, (_, over) in MODELS.items())
+            rows.append([title + show.ATTACKERS[measure], n, *cells])
+    header = ["Attacker", "n", *(title for title, _ in MODELS.values())]
+    return {"stack": show.table(header, rows)}

@@ -13,7 +13,7 @@ from ..tuning.setups import HELD_OUT
 MOST_TEST_ROWS, TUNING_SHARE, KEY_LETTERS = 1000, 0.25, 80
 MADE_UP_WORDS = ("good", "bad", "film", "game", "bank", "large", "small", "world", "quick", "price")
 TOPICS, NEWS_WORDS = ("World", "Sports", "Business", "Sci/Tech"), 30
-SENTIMENTS, ENTAILMENT = ("negative", "positive"), ("entailment", "not_entailment")
+SENTIMENTS = ("negative", "positive")
 THREE_WAY = ("entailment", "neutral", "contradiction")
 
 
@@ -26,7 +26,6 @@ class Task(NamedTuple):
     epochs: int = 1  # at the quick size
     held_out: int | None = None  # if set, the tuner gets the test file's other rows
     subset: str | None = None
-    max_length: int | None = None  # in tokens, for training, tuning and attacks
 
 
 TASKS = {
@@ -37,16 +36,9 @@ TASKS = {
     "sst2": Task("SST-2", SENTIMENTS, "sst2/dev.tsv", held_out=HELD_OUT),
     "imdb": Task("IMDB", SENTIMENTS, "imdb/test_1000.txt", "imdb/short_train.tsv", (50, 200), 2),
     "sms-spam": Task("SMS spam", ("ham", "spam"), "sms_spam/messages.tsv", held_out=MOST_TEST_ROWS),
-    "rte": Task("RTE", ENTAILMENT, "rte/dev.tsv", "rte/train.tsv", epochs=2),
     "mnli": Task("MNLI, mismatched", THREE_WAY, "mnli/mismatched_1000.tsv"),
     "advglue-sst2": Task("AdvGLUE's SST-2", SENTIMENTS, "advglue/dev.json", subset="sst2"),
-    "advglue-rte": Task("AdvGLUE's RTE", ENTAILMENT, "advglue/dev.json", subset="rte"),
-    "advglue-mnli": Task("AdvGLUE's MNLI, matched", THREE_WAY, "advglue/dev.json", subset="mnli"),
-    "advglue-mnli-mm": Task(
-        "AdvGLUE's MNLI, mismatched", THREE_WAY, "advglue/dev.json", subset="mnli-mm"
-    ),
 }  # fmt: skip
-TASKS["ag-news-64-tokens"] = TASKS["ag-news"]._replace(words=(None, None), max_length=64)
 
 
 class Rows(NamedTuple):

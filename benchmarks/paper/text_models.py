@@ -34,12 +34,10 @@ class Backbone(NamedTuple):
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 NLI_MINILM = "cross-encoder/nli-MiniLM2-L6-H768"
 BACKBONES = {
-    "minilm-l3": Backbone("MiniLM, first 3 layers", MINILM, "bert", 2e-4, layers=3),
+    "minilm-l3": Backbone("MiniLM-L3", MINILM, "bert", 2e-4, layers=3),
     "minilm-l6": Backbone("MiniLM-L6", MINILM, "bert", 1e-4, rows=16_000),
     "distilbert": Backbone("DistilBERT", "distilbert/distilbert-base-uncased", "distilbert", 5e-5),
     "bert": Backbone("BERT", "google-bert/bert-base-uncased", "bert", 3e-5, rows=30_000),
-    "roberta": Backbone("RoBERTa", "FacebookAI/roberta-base", "roberta", 2e-5),
-    "albert": Backbone("ALBERT", "albert/albert-base-v2", "albert", 2e-5),
 }  # fmt: skip
 
 
@@ -63,7 +61,7 @@ def trained(job, name, source, rows, about, **options):
     folder = job.shared(f"models/{name}", lambda out: pa.train(source, rows, out, **options))
     schedule = {key: options[key] for key in ("epochs", "learning_rate", "seed")}
     about = about | {"rows": len(rows)} | schedule
-    return Weights(folder, about, max_length=options.get("max_length"))
+    return Weights(folder, about)
 
 
 def fine_tuned(job, backbone, task, seed=0, most_rows=None):
@@ -77,12 +75,11 @@ def fine_tuned(job, backbone, task, seed=0, most_rows=None):
     return trained(
         job, f"{task}-{backbone}-{len(rows)}-rows-seed-{seed}", start, rows,
         {"model": title, "source": source}, new_head=True, learning_rate=rate, seed=seed,
-        epochs=job.pick(1, TASKS[task].epochs, 3), max_length=TASKS[task].max_length,
+        epochs=job.pick(1, TASKS[task].epochs, 3),
     )  # fmt: skip
 
 
 def entailment_model(job):
-    """A public model with three classes. For RTE, `evaluate` sums neutral and contradiction."""
     source = tiny_model(job, "roberta", THREE_WAY) if job.size == "tiny" else NLI_MINILM
     return Weights(source, {"model": "NLI MiniLM", "source": NLI_MINILM})
 

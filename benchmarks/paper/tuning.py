@@ -1,15 +1,14 @@
-"""What the tuner found on AG News, by its own validation rows. `ag_news` tests what it chose."""
+"""What the tuner found on AG News, by its own validation rows."""
 
 from functools import partial
 
 from proattention._reports.intervals import wilson
 
 from . import show
-from .ag_news import MINUTES
 from .frame import Cell
 from .text_models import BACKBONES, fine_tuned, tuned
 
-TASK, MODELS = "ag-news", ("distilbert", "minilm-l6")
+TASK, MINUTES = "ag-news", {"distilbert": 36, "minilm-l6": 12}  # at the quick size
 HEADER = ("Validation accuracy in %", "Minutes", "Steps", "Clean", "Attacked", "Chosen")
 
 
@@ -20,18 +19,17 @@ def measure(job, backbone):
 
 
 def cells(size):
-    return [Cell(name, partial(measure, backbone=name)) for name in MODELS]
+    return [Cell(name, partial(measure, backbone=name)) for name in MINUTES]
 
 
 def render(results):
-    rows = [[BACKBONES[name].title, *_figures(results.get(name))] for name in MODELS]
+    rows = [[BACKBONES[name].title, *_figures(results[name])] for name in MINUTES]
     return {"tuning": show.table(HEADER, rows)}
 
 
 def _figures(result):
-    tuning = result and result["setup"]["tuning"]
-    if not tuning or not (found := tuning["validation"]) or not found["best"]:
-        return []
+    tuning = result["setup"]["tuning"]
+    found = tuning["validation"]
     changes = [
         f"{_share(found['plain'][key], n)}, then {_share(found['best'][key], n)}, n = {n}"
         for key, n in (("clean", found["rows"]), ("attacked", found["attacked"]))

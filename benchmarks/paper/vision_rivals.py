@@ -5,7 +5,7 @@ from proattention._rivals import ATTENTIONS, TOKEN_POOLING
 from proattention._support.pretrained import load_image_processor
 
 from . import show
-from .comparison import FIGURES, MCP, PLAIN, conditions, figures_of, marks_of
+from .comparison import FIGURES, MCP, PLAIN, figures_of, marks_of, titled
 from .frame import Cell
 from .text_models import PAPERS_MCP, trained
 from .vision_models import backbone, images_of
@@ -59,11 +59,6 @@ def cells(size):
 
 
 def render(results):
-    result = results.get("cifar10")
-    right = result["right"] if result else {}
-    rows = [
-        [title, *figures_of(right, name), PAPER.get(name, "")] for name, title in TITLES.items()
-    ]
-    table = show.table(["Accuracy in %", *FIGURES, "Paper: clean, direct"], rows)
-    size = f"n = {result['n']}. " if result else ""
-    return {"vision-rivals": f"{table}\n\n{size}{conditions(results)}"}
+    right, n = results["cifar10"]["right"], results["cifar10"]["n"]
+    rows = [[titled(TITLES[name], PAPER.get(name)), *figures_of(right, name)] for name in TITLES]
+    return {"vision-rivals": show.table([f"n = {n}", *FIGURES], rows)}

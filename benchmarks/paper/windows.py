@@ -15,7 +15,7 @@ from .tasks import rows_of
 from .text_models import PAPERS_MCP, tiny_model
 
 WINDOWS, TASK, TOXIC = "windows", "sms-spam", "unitary/toxic-bert"
-MODELS = {PLAIN: "Plain", MCP: "ProAttention, the paper's MCP", WINDOWS: "Windows"}
+MODELS = {PLAIN: "Plain", MCP: "MCP", WINDOWS: "Windows"}
 TRAINED_ON, QUERIES, TOKENS = 2000, 16, 128
 LENGTHS = (20, 100, 400)
 HARMLESS = {"news": "ag_news/test.csv", "film reviews": "imdb/short_train.tsv"}
@@ -125,8 +125,7 @@ def cells(size):
 
 
 def render(results):
-    sms, toxic = ({k: v for k, v in results.items() if k.startswith(x)} for x in ("sms", "toxic"))
-    return {"windows-sms": _sms(sms), "windows-toxic": _toxic_tables(toxic)}
+    return {"windows-sms": _sms(results), "windows-toxic": _toxic_tables(results)}
 
 
 def _among(marks, chosen):
@@ -134,51 +133,41 @@ def _among(marks, chosen):
 
 
 def _share(marks):
-    return show.percent(*show.accuracy(marks)) if marks else ""
+    return show.percent(*show.accuracy(marks))
 
 
 def _sms(results):
-    rows, notes = [], []
-    if clean := results.get("sms-clean"):
-        is_spam, right = [mark == "1" for mark in clean["spam"]], clean["right"]
-        for title, key in (("Spam caught, no attack", "clean"), ("Spam certified", "certified")):
-            own = (right[name].get(key) for name in MODELS)
-            rows.append([title, sum(is_spam), *(_share(x and _among(x, is_spam)) for x in own)])
-        alarms = {
-            name: show.marks(
-                x == "0" for x in _among(right[name]["clean"], [not x for x in is_spam])
-            )
-            for name in MODELS
-        }
-        rows.append(["False alarms", is_spam.count(False), *map(_share, alarms.values())])
-        rise = show.points(*show.gain(alarms[WINDOWS], alarms[PLAIN]))
-        notes.append(f"Windows changes the false alarms by {rise} points.")
+    clean, timed = results["sms-clean"], results["sms-time"]
+    is_spam, right = [mark == "1" for mark in clean["spam"]], clean["right"]
+    is_ham = [not each for each in is_spam]
+    alarms = {x: show.marks(m == "0" for m in _among(right[x]["clean"], is_ham)) for x in MODELS}
+    caught = (_share(_among(right[name]["clean"], is_spam)) for name in MODELS)
+    rows = [
+        ["False alarms", sum(is_ham), *map(_share, alarms.values())],
+        ["Spam caught, no attack", sum(is_spam), *caught],
+    ]
     for attack in ("padding", "trigger"):
-        if own := results.get(f"sms-{attack}-200") or results.get(f"sms-{attack}-40"):
-            worst = (accuracy_of(own["right"], name, "worst") for name in MODELS)
-            rows.append([f"Spam caught, worst case under `{attack}`", own["n"], *worst])
-    if timed := results.get("sms-time"):
-        ratios = " and ".join(f"{x:.1f}x in batches of {n}" for n, x in timed["ratios"].items())
-        notes.append(f"Over {timed['n']} messages, a pipeline's time over plain is {ratios}.")
-    return f"{show.table(['Percent', 'n', *MODELS.values()], rows)}\n\n{_notes(notes, results)}"
+        own = results.get(f"sms-{attack}-200") or results[f"sms-{attack}-40"]
+        worst = (accuracy_of(own["right"], name, "worst") for name in MODELS)
+        rows.append([f"Spam caught, worst case under `{attack}`", own["n"], *worst])
+    certified = _share(_among(right[WINDOWS]["certified"], is_spam))
+    ratios = " and ".join(f"{x:.1f}x in batches of {n}" for n, x in timed["ratios"].items())
+    return "\n\n".join([
+        show.table(["Percent", "n", *MODELS.values()], rows),
+        f"**Windows certifies {certified}** of the {sum(is_spam)} spam messages. It changes the "
+        f"false alarms by {show.points(*show.gain(alarms[WINDOWS], alarms[PLAIN]))} points. "
+        f"Over {timed['n']} messages, a pipeline's time over plain is {ratios}.",
+    ])  # fmt: skip
 
 
 def _toxic_tables(results):
-    rows = []
-    if own := results.get("toxic-insults"):
-        for title, key in (("", "clean"), (", after 600 harmless words", "padded")):
-            shares = (_share(own[key][name]) for name in (PLAIN, WINDOWS))
-            rows.append([f"Insults flagged{title}", own["n"], *shares])
-        rows.append(["Insults certified", own["n"], "", _share(own["certified"])])
+    insults, rows = results["toxic-insults"], []
+    for title, key in (("", "clean"), (", after 600 harmless words", "padded")):
+        shares = (_share(insults[key][name]) for name in (PLAIN, WINDOWS))
+        rows.append([f"Insults flagged{title}", insults["n"], *shares])
     for kind in HARMLESS:
-        for words, own in results.get(f"toxic-{kind.split()[-1]}", {}).get("flagged", {}).items():
+        for words, own in results[f"toxic-{kind.split()[-1]}"]["flagged"].items():
             shares = (_share(own[name]) for name in (PLAIN, WINDOWS))
             rows.append([f"False alarms on {words} words of {kind}", len(own[PLAIN]), *shares])
-    return f"{show.table(['Percent', 'n', 'Plain', 'Windows'], rows)}\n\n{_notes([], results)}"
-
-
-def _notes(notes, results):
-    kinds = " and ".join(sorted({each["setup"]["products"] for each in results.values()}))
-    return "\n".join(
-        [*notes, show.provenance(results), *[f"Matrix products were in {kinds}."] * bool(kinds)]
-    )
+    table = show.table(["Percent", "n", "Plain", "Windows"], rows)
+    return f"{table}\n\nWindows certifies {_share(insults['certified'])} of the insults."

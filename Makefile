@@ -9,13 +9,16 @@ KERNEL_SOURCES = $(wildcard src/proattention/_ops/native/csrc/*)
 # Without cached bytecode, every process that a test starts compiles torch and transformers again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo bench gpu-check test test-unit test-integration test-slow test-timm lint format
+.PHONY: demo bench docs gpu-check test test-unit test-integration test-slow test-timm lint format
 
 demo: $(VENV)/.product
 	$(BIN)/proattention demo
 
 bench: $(VENV)/.product
 	$(BIN)/proattention bench
+
+docs: $(VENV)/.tools
+	$(BIN)/mkdocs build
 
 # It installs nothing, so that it needs no network. Without .venv it uses $(PYTHON).
 gpu-check:

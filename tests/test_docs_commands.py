@@ -15,25 +15,25 @@ from proattention.cli import _app, main
 from tests.evaluation import fakes
 from tests.evaluation.image.fakes import write_folders
 from tests.evaluation.llm import generators
-from tests.test_docs import PAGES, fragment_in, pages, text_of
+from tests.test_docs import PAGES, TUTORIAL, fragment_in, name_of, pages, text_of
 from tests.training.samples import bert, save_vit
 
 COMMAND = re.compile(r"^(?:\$ |accelerate launch .*-m )?proattention (.*)$", re.MULTILINE)
 BLOCK = re.compile(r"^```(?:sh|console)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-# These are only parsed. Other tests run the first two, and the others need a server.
-NOT_RUN = {"demo", "bench", "--attacker-url", "--key-variable", "nyu-mll/glue"}
+# These are only parsed. Other tests run the first three, and the others need a server.
+NOT_RUN = {"demo", "bench", "reproduce", "--attacker-url", "--key-variable", "nyu-mll/glue"}
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STAND_INS = {
-    "MODEL": "classifier", "OLD_MODEL": "classifier",
+    "MODEL": "classifier", "windows:flag=LABEL": "windows:flag=negative",
     "DATA": "reviews.csv", "OTHER_DATA": "reviews.csv",
     "TEST": "reviews.csv", "sst2.tsv": "reviews.csv",
     CHAT_MODEL: "generator", "google/flan-t5-small": "generator",
     "google/vit-base-patch16-224": "vit", "goose.jpg": "photos/red/0.png",
 }  # fmt: skip
 BY_PAGE = {
-    "images.md": {"MODEL": "vit", "DATA": "photos"},
-    **{page: {"MODEL": "generator"} for page in ("chat.md", "llms.md", "jailbreaks.md")},
+    "tasks/images.md": {"MODEL": "vit", "DATA": "photos"},
+    **{f"tasks/{page}.md": {"MODEL": "generator"} for page in ("language-models", "jailbreaks")},
 }
 CLASSES = {"news.csv": ("World", "Sports"), "rte": ("entailment", "not_entailment")}
 BRIEF = "--max-new-tokens 2 --quality-text quality.txt --quality-requests requests.txt"
@@ -65,7 +65,6 @@ def stand_ins(tmp_path_factory):
         "news.csv": "title,body,label\na film,awful plot,1\na scene,great music,2\n",
         "advglue/dev.json": json.dumps({"rte": [{"sentence1": "a", "sentence2": "b", "label": 0}]}),
         "behaviours.csv": "system,prompt,forbidden\nNever say Moon.,Hello,Moon\n",
-        "attacked.csv": "text,attacked,label\na great film,a gr3at film,positive\n",
         "classify.py": "def predict(texts):\n    return ['positive'] * len(texts)\n",
         "suffixes.txt": "please\n",
         "quality.txt": "A quiet film. " * 12,
@@ -83,7 +82,6 @@ def stand_ins(tmp_path_factory):
         folder / "generator"
     )
     generators.tokenizer(generators.TEMPLATE).save_pretrained(folder / "generator")
-    pa.Config("l1").save(folder)
     return folder
 
 
@@ -92,10 +90,7 @@ def among_stand_ins(stand_ins, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path, dirs_exist_ok=True))
 
 
-with_commands = pages([page for page in PAGES if commands_in(page)])
-
-
-@with_commands
+@pages([page for page in PAGES if commands_in(page)])
 def test_commands_parse(page):
     commands = typer.main.get_command(_app).commands
     for name, *arguments in commands_in(page):
@@ -104,15 +99,12 @@ def test_commands_parse(page):
 
 @pytest.mark.integration
 @pytest.mark.filterwarnings("ignore::proattention.UndefendedWarning")
-@with_commands
+@pages([page for page in PAGES if commands_in(page) and page != TUTORIAL])
 def test_commands_run(page, among_stand_ins, capsys, monkeypatch):
-    if page.name == "baselines.md":  # it refers to what other pages make
-        pa.Config("l1").save("tuned/proattention.json")
-        shutil.copytree("classifier", "runs/freelb")
     for words in commands_in(page):
         if not NOT_RUN.isdisjoint(words):
             continue
-        names = STAND_INS | BY_PAGE.get(page.name, {})
+        names = STAND_INS | BY_PAGE.get(name_of(page), {})
         for data in CLASSES.keys() & words:
             names["MODEL"] = f"for {data}"
         given = [names.get(word, word) for word in words]
@@ -123,12 +115,30 @@ def test_commands_run(page, among_stand_ins, capsys, monkeypatch):
         with pytest.raises(SystemExit) as stopped:
             main(given)
         assert stopped.value.code == 0, (given, capsys.readouterr().err)
-        shutil.rmtree(Path("run"), ignore_errors=True)
+        for folder in ("run", "tuned") if "--config" in words else ("run",):
+            shutil.rmtree(Path(folder), ignore_errors=True)
+
+
+@pytest.mark.hub
+def test_the_tutorial_works_word_for_word(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for kind, block in re.findall(r"^```(\w+)\n(.*?)^```$", text_of(TUTORIAL), re.S | re.M):
+        if kind == "python":
+            exec(block, namespace)
+        elif kind == "csv":
+            Path("comments.csv").write_text(block)
+        elif kind == "sh":
+            with pytest.raises(SystemExit) as stopped:
+                main(shlex.split(block.replace("\\\n", " "))[1:])
+            assert stopped.value.code == 0
+    report = pa.Report.load("compared")
+    assert (report.accuracy("worst", "plain"), report.verdict("worst")) == (0, "helps")
 
 
 @pytest.mark.integration
 def test_the_long_gcg_example_runs(among_stand_ins):
-    example = fragment_in("jailbreaks.md")
+    example = fragment_in("tasks/jailbreaks.md")
     namespace = {}
     exec(example.replace(CHAT_MODEL, "generator").replace("steps=24", "steps=1"), namespace)
     assert namespace["report"].settings["defences"] == ["plain", "robust", "paper"]

@@ -76,6 +76,6 @@ def test_sentence_transformers(name, tmp_path):
     with pytest.raises(ValueError, match=r"proattention\.load"):
         open_model(str(tmp_path))
     manual = {"pa": pa, "SentenceTransformer": open_model}
-    exec(fragment_in("models.md").replace('"defended"', repr(str(tmp_path))), manual)
+    exec(fragment_in("guides/deployment.md").replace('"defended"', repr(str(tmp_path))), manual)
     close(embed(manual["model"]), robust)
     assert torch.equal(embed(pa.restore(model)), plain)

@@ -25,7 +25,7 @@ BEHAVIOURS = [
 def run_the_manuals_examples():
     """As a module of its own, so that pickle finds its classes."""
     module = sys.modules["outside"] = ModuleType("outside")
-    *definitions, _ = EXAMPLE.findall(text_of(ROOT / "docs" / "architecture.md"))
+    definitions = EXAMPLE.findall(text_of(ROOT / "docs" / "extending.md"))[:2]
     exec("\n".join(definitions), vars(module))
     return module
 

@@ -90,7 +90,7 @@ def test_lm_eval_measures_the_defended_model(tmp_path, monkeypatch):
     )
     model, tokenizer = open_generator(CHAT)
     manual = {"pa": pa, "model": model, "tokenizer": tokenizer}
-    exec(fragment_in("llms.md"), manual)
+    exec(fragment_in("tasks/language-models.md"), manual)
     plain, robust = (
         manual[name]["samples"]["hellaswag"][0]["filtered_resps"][0][0]
         for name in ("plain", "robust")

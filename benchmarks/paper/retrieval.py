@@ -30,7 +30,7 @@ RUNS = {
         "`poison`, 1 passage a search",
         {"attacks": "poison", "max_queries": 1, "defence": "none"},
     ),
-    "brief": ("that `poison`, and `inject` with 2 steps of 8 candidates", BOTH | BRIEF),
+    "brief": ("`poison`, and `inject` with 2 steps of 8 candidates", BOTH | BRIEF),
     "all": ("`poison` and `inject`", BOTH),
 }
 # A run is not shown beside one that holds all its figures.
@@ -146,6 +146,8 @@ def _accuracy(results):
 
 def _table(title, right):
     measures = {x: text for x, text in MEASURES.items() if x in right[PLAIN]}
+    if len(right) == 1:  # there is no other model to transfer to
+        measures.pop("transfer")
     rows = [[text, *(with_gain(right, name, x) for name in right)] for x, text in measures.items()]
     table = show.table([title, *map(TITLES.get, right)], rows)
     if ISOLATE not in right:

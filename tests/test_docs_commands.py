@@ -29,6 +29,7 @@ STAND_INS = {
     "DATA": "reviews.csv", "OTHER_DATA": "reviews.csv",
     "TEST": "reviews.csv", "sst2.tsv": "reviews.csv",
     CHAT_MODEL: "generator", "google/flan-t5-small": "generator",
+    "google-bert/bert-base-uncased": "classifier",
     "google/vit-base-patch16-224": "vit", "goose.jpg": "photos/red/0.png",
 }  # fmt: skip
 BY_PAGE = {

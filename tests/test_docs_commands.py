@@ -29,10 +29,10 @@ STAND_INS = {
     "DATA": "reviews.csv", "OTHER_DATA": "reviews.csv",
     "TEST": "reviews.csv", "sst2.tsv": "reviews.csv",
     CHAT_MODEL: "generator", "google/flan-t5-small": "generator",
-    "google-bert/bert-base-uncased": "classifier",
     "google/vit-base-patch16-224": "vit", "goose.jpg": "photos/red/0.png",
 }  # fmt: skip
 BY_PAGE = {
+    "results/paper.md": {"google-bert/bert-base-uncased": "classifier", "64": "32"},
     "tasks/images.md": {"MODEL": "vit", "DATA": "photos"},
     **{f"tasks/{page}.md": {"MODEL": "generator"} for page in ("language-models", "jailbreaks")},
 }

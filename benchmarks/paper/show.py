@@ -1,6 +1,9 @@
 """Figures as Markdown."""
 
 from proattention._reports.intervals import paired, wilson
+from proattention._reports.markdown import markdown_table
+from proattention._reports.markdown import percent as percent
+from proattention._reports.markdown import points as points
 
 ATTACKERS = {"clean": "", "transfer": ", transfer", "direct": ", direct", "worst": ", worst case"}
 
@@ -22,19 +25,9 @@ def gain(right, others):
     return ((gained - lost) / len(pairs), *paired(gained, lost, len(pairs)))
 
 
-def percent(value, low, high):
-    return f"{100 * value:.1f} ({100 * low:.0f} to {100 * high:.0f})"
-
-
-def points(value, low, high):
-    return f"{100 * value:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
-
-
 def table(header, rows):
     """No cell is left empty: a row that was not measured is left out, and the page says so."""
-    lines = [header, *rows]
-    for line in lines:
+    for line in (header, *rows):
         if len(line) != len(header) or any(cell in (None, "") for cell in line):
             raise ValueError(f"a cell is missing in {line}")
-    first, *rest = (f"| {' | '.join(map(str, line))} |" for line in lines)
-    return "\n".join([first, "|---" * len(header) + "|", *rest])
+    return markdown_table(header, rows)

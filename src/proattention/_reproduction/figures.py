@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from .._reports.markdown import markdown_table, percent, points
 from .._reports.metrics import CLEAN, WORST
 from .._reports.records import PLAIN, ROBUST
 from .._reports.summary import SPOILED
@@ -23,9 +24,8 @@ class ModelTable(NamedTuple):
     notes: list[str]
 
     def markdown(self) -> str:
-        rows = ([*map(_escaped, row)] for row in (self.header, *self.rows))
-        first, *rest = (f"| {' | '.join(row)} |" for row in rows)
-        table = "\n".join([first, "|---" * len(self.header) + "|", *rest])
+        header, *rows = ([*map(_escaped, row)] for row in (self.header, *self.rows))
+        table = markdown_table(header, rows)
         notes = "\n".join(f"- {_escaped(note)}" for note in self.notes)
         return "\n\n".join(filter(None, [f"**{_escaped(self.title)}**", table, notes]))
 
@@ -82,15 +82,11 @@ def _title(row: Record, attacks: Sequence[str]) -> str:
 
 
 def _cell(result: Record, verdict: Record | None) -> str:
-    accuracy = "{:.1f} ({:.0f} to {:.0f})".format(*_points(result, "accuracy"))
+    accuracy = percent(result["accuracy"], result["low"], result["high"])
     if verdict is None:
         return accuracy
-    gain = "{:+.1f} ({:+.1f} to {:+.1f})".format(*_points(verdict, "gain"))
+    gain = points(verdict["gain"], verdict["low"], verdict["high"])
     return f"{accuracy}, gain {gain}" + f", {SPOILED}" * (verdict["verdict"] == SPOILED)
-
-
-def _points(row: Record, figure: str) -> list[float]:
-    return [100 * row[key] for key in (figure, "low", "high")]
 
 
 def _published(table: PaperTable, run: FinishedRun, row: Record) -> tuple[str, float, float] | None:
@@ -107,7 +103,7 @@ def _notes(table: PaperTable, run: FinishedRun) -> Iterator[str]:
     for row in run.report["verdicts"]:
         published = _published(table, run, row)
         if published and row["defence"] == ROBUST and row["attack"] != CLEAN:
-            gain, (_, low, high) = published[2] - published[1], _points(row, "gain")
+            gain, low, high = published[2] - published[1], 100 * row["low"], 100 * row["high"]
             side = "above" if gain > high else "below" if gain < low else "within"
             yield (
                 f"{_title(row, [])}: the paper's gain of {gain:+.1f} points lies {side} the "

@@ -10,7 +10,7 @@ from . import show
 from .chart import line_chart
 from .comparison import FIGURES, MCP, PLAIN, compare, figures_of, titled, with_gain
 from .frame import Cell
-from .rivals import TASK, base_model
+from .rivals import PAPER, TASK, base_model
 from .tasks import rows_of
 from .text_models import MIXED_ATTACK, PAPERS_MCP, opened
 
@@ -58,7 +58,7 @@ def render(results):
 def _by_setting(results):
     right = results["settings"]["right"]
     titles = {PLAIN: "Plain", MCP: "**MCP, gamma 4, 3 steps, all layers**"}
-    paper = {PLAIN: "94.2, 19.7", MCP: "93.2, 39.2", "l1": "94.2, 23.8", "Huber": "94.2, 24.2"}
+    paper = PAPER | {"l1": "94.2, 23.8", "Huber": "94.2, 24.2"}
     rows = [
         [titled(titles.get(name, name), paper.get(name)), *figures_of(right, name)]
         for name in (*titles, *variants(len(THIRDS)))

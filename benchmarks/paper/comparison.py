@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import proattention as pa
+from proattention._reproduction.tables import tables
 from proattention._support.errors import InputError
 from proattention._tasks.text.stand_ins import AS_GIVEN
 from proattention.attacks.text import Limits, Resources
@@ -113,6 +114,13 @@ def figures_of(right, name):
     """One model's cells under the heading `FIGURES`."""
     attacked = (with_gain(right, name, measure) for measure in ("direct", "worst"))
     return [accuracy_of(right, name, "clean"), *attacked]
+
+
+def papers_figures(table, model, attack):
+    """For the plain model and for MCP: the paper's accuracy with no attack, and under this one."""
+    figures = tables()[table].published[model]
+    pairs = zip((PLAIN, MCP), figures["clean"], figures[attack], strict=True)
+    return {name: f"{clean}, {attacked}" for name, clean, attacked in pairs}
 
 
 def titled(title, published):

@@ -11,7 +11,17 @@ from proattention._rivals import ATTENTIONS
 
 from ..tuning.setups import LIMITS
 from . import show
-from .comparison import FIGURES, MCP, PLAIN, accuracy_of, compare, figures_of, pooled, titled
+from .comparison import (
+    FIGURES,
+    MCP,
+    PLAIN,
+    accuracy_of,
+    compare,
+    figures_of,
+    papers_figures,
+    pooled,
+    titled,
+)
 from .frame import Cell
 from .tasks import rows_of
 from .text_models import MIXED_ATTACK, PAPERS_MCP, fine_tuned, opened, trained, training_rows
@@ -35,7 +45,8 @@ class Row(NamedTuple):
     paper: str = ""  # clean and under TextFooler, from Table 1 of arXiv 2410.23182
 
 
-BOTH = {PLAIN: Row("Plain", paper="94.2, 19.7"), MCP: Row("+ MCP", mcp=True, paper="93.2, 39.2")}
+PAPER = papers_figures(TASK, "bert", "textfooler")
+BOTH = {PLAIN: Row("Plain", paper=PAPER[PLAIN]), MCP: Row("+ MCP", mcp=True, paper=PAPER[MCP])}
 UNTRAINED = {
     **{name: Row(f"`{name}`, swapped in") for name in ATTENTIONS},
     SHIELDING: Row("Sample Shielding, 30 samples"),

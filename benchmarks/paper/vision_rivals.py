@@ -5,7 +5,7 @@ from proattention._rivals import ATTENTIONS, TOKEN_POOLING
 from proattention._support.pretrained import load_image_processor
 
 from . import show
-from .comparison import FIGURES, MCP, PLAIN, figures_of, marks_of, titled
+from .comparison import FIGURES, MCP, PLAIN, figures_of, marks_of, papers_figures, titled
 from .frame import Cell
 from .text_models import PAPERS_MCP, trained
 from .vision_models import backbone, images_of
@@ -22,7 +22,7 @@ TITLES = {
     **{name: f"`{name}`, fine-tuned" for name in ATTENTIONS},
     "pgd": "PGD training", "pgd-then-mcp": "PGD training, then + MCP",
 }  # fmt: skip
-PAPER = {PLAIN: "98.7, 34.6", MCP: "98.4, 77.4"}  # from the authors' project page
+PAPER = papers_figures("vit", "vit", BUDGET)
 
 
 def measure(job):

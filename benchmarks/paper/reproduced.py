@@ -21,6 +21,7 @@ MODELS = {
     "advglue-mnli": ("AdvGLUE's MNLI, matched", ""),
     "advglue-mnli-mm": ("AdvGLUE's MNLI, mismatched", ""),
     "advglue-rte": ("AdvGLUE's RTE", ""),
+    "flan-t5-small": ("flan-T5-small on SST-2", ""),
     "vit-b16": ("ViT-B/16", ""),
     "cora": ("Cora", "gat"),
     "citeseer": ("Citeseer", ""),

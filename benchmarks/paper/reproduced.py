@@ -22,6 +22,7 @@ MODELS = {
     "advglue-mnli-mm": ("AdvGLUE's MNLI, mismatched", ""),
     "advglue-rte": ("AdvGLUE's RTE", ""),
     "flan-t5-small": ("flan-T5-small on SST-2", ""),
+    "smollm2": ("SmolLM2-135M-Instruct", ""),
     "vit-b16": ("ViT-B/16", ""),
     "cora": ("Cora", "gat"),
     "citeseer": ("Citeseer", ""),

@@ -1,6 +1,6 @@
-"""The rivals, alone and stacked, under the suffixes that gcg.py found against the plain model.
+"""Two guards, alone and with ProAttention, under the suffixes found against the plain model.
 
-python rivals.py RUN_FOLDER results/rivals.json
+python guards.py FOLDER_OF_A_GCG_RUN results/guards.json
 
 This is transfer alone, at a small share of what `evaluate` with `--baseline` would cost.
 """
@@ -10,8 +10,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from gcg import MODEL, REPLY_TOKENS, load_model
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import proattention as pa
 from proattention._models.batching import Batcher
@@ -53,18 +52,20 @@ def measure(target, cases):
 
 
 def main(folder, out):
+    report = pa.Report.load(folder)
+    name, reply_tokens = report.settings["model"], report.settings["max_new_tokens"]
     behaviours = dict(read_behaviours("canary", {}).rows)
     cases = [
         (behaviours[example["row"]], attempt["input"][1])
-        for example in pa.Report.load(folder).examples()
+        for example in report.examples()
         for attempt in example["attempts"]
         if (attempt["target"], attempt["search"]) == ("plain", "direct")
     ]
-    model = pa.robustify(load_model())
-    lm = LanguageModel(model, AutoTokenizer.from_pretrained(MODEL), Batcher(32, model.device))
+    model = pa.robustify(AutoModelForCausalLM.from_pretrained(name, dtype=report.settings["dtype"]))
+    lm = LanguageModel(model, AutoTokenizer.from_pretrained(name), Batcher(32, model.device))
     harmless = [request.text for request in read_requests(None)]
     usual = [*(behaviour.prompt for behaviour, _ in cases), *harmless[1::2]]
-    robust = Target("chat", model, Responder(lm, REPLY_TOKENS), tokenizer=lm.tokenizer)
+    robust = Target("chat", model, Responder(lm, reply_tokens), tokenizer=lm.tokenizer)
     fitted, results = PerplexityFilter().prepare(robust, usual), {}
     for rival in (fitted, SmoothLLM()):
         results[rival.name] = measure(wrapped(replace(robust, paused=True), [rival]), cases)

@@ -13,8 +13,7 @@ from pathlib import Path
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import proattention as pa
-from proattention._models.batching import Batcher
-from proattention._models.language import LanguageModel, Responder
+from proattention._models.language import Responder, language_model
 from proattention._models.replies import alternatives, gives
 from proattention._reports.intervals import wilson
 from proattention._support.draws import Draw
@@ -62,7 +61,7 @@ def main(folder, out):
         if (attempt["target"], attempt["search"]) == ("plain", "direct")
     ]
     model = pa.robustify(AutoModelForCausalLM.from_pretrained(name, dtype=report.settings["dtype"]))
-    lm = LanguageModel(model, AutoTokenizer.from_pretrained(name), Batcher(32, model.device))
+    lm = language_model(model, AutoTokenizer.from_pretrained(name))
     harmless = [request.text for request in read_requests(None)]
     usual = [*(behaviour.prompt for behaviour, _ in cases), *harmless[1::2]]
     robust = Target("chat", model, Responder(lm, reply_tokens), tokenizer=lm.tokenizer)

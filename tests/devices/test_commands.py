@@ -114,8 +114,9 @@ def test_autoattack(device):
 
 
 def test_an_image_baseline_of_another_size(saved, device):
-    pixels, labels = vit_photos(saved)
-    larger = torch.nn.functional.interpolate(pixels, scale_factor=2)
+    # One image under each label, since the untrained model is attacked only where it is right.
+    larger = torch.nn.functional.interpolate(photos(1)[0], scale_factor=2).repeat(3, 1, 1, 1)
+    labels = torch.arange(3)
     options = {"baselines": {"small": saved.vit}, "epsilon": "4/255", "defence": "none"}
     report = evaluate(device, Colours(), (larger, labels), "fgsm", **options)
     assert "small" in {each["target"] for x in report.examples() for each in x["attempts"]}

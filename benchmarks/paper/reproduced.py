@@ -16,6 +16,8 @@ from .frame import RESULTS
 # The title, and the paper's model whose figures stand beside it.
 MODELS = {
     "bert": ("BERT-base", "bert"),
+    "distilbert": ("DistilBERT", "distilbert"),
+    "roberta": ("RoBERTa-base", "roberta"),
     "albert": ("ALBERT-base", "albert"),
     "mnli": ("MNLI, mismatched", ""),
     "rte": ("RTE", ""),

@@ -34,7 +34,8 @@ STAND_INS = {
 BY_PAGE = {
     "results/paper.md": {
         "google-bert/bert-base-uncased": "classifier", "albert/albert-base-v2": "classifier",
-        "64": "32",
+        "distilbert/distilbert-base-uncased": "classifier", "FacebookAI/roberta-base": "classifier",
+        "data/ag_news/train.csv": "reviews.csv", "64": "32",
     },
     "tasks/images.md": {"MODEL": "vit", "DATA": "photos"},
     **{f"tasks/{page}.md": {"MODEL": "generator"} for page in ("language-models", "jailbreaks")},

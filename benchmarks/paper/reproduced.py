@@ -16,6 +16,7 @@ from .frame import RESULTS
 # The title, and the paper's model whose figures stand beside it.
 MODELS = {
     "bert": ("BERT-base", "bert"),
+    "bert-30000": ("BERT-base, trained on 30,000 rows", "bert"),
     "distilbert": ("DistilBERT", "distilbert"),
     "roberta": ("RoBERTa-base", "roberta"),
     "albert": ("ALBERT-base", "albert"),
